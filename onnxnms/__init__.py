@@ -19,6 +19,7 @@ __all__ = [
     "patch",
     "patch_file",
     "soft_nms",
+    "soft_nms_function",
     "tune",
     "verify",
 ]
@@ -33,6 +34,7 @@ _API_MODULES = {
     "patch": "patch",
     "patch_file": "patch",
     "soft_nms": "soft_nms",
+    "soft_nms_function": "export",
     "tune": "tune",
     "verify": "verify",
 }
@@ -40,7 +42,7 @@ _API_MODULES = {
 if TYPE_CHECKING:
     from onnxnms.api.detect import Detector
     from onnxnms.api.evaluate import evaluate
-    from onnxnms.api.export import export
+    from onnxnms.api.export import export, soft_nms_function
     from onnxnms.api.inspect import inspect
     from onnxnms.api.patch import patch, patch_file
     from onnxnms.api.quantise import nodes_to_exclude

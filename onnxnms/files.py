@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves whatever was there."""
+"""Reading a small file, and writing one so that a failure leaves whatever was there."""
 
 import os
 import shutil
@@ -10,6 +10,8 @@ from pathlib import Path
 from onnxnms.errors import OnnxNmsError
 
 PathLike = str | os.PathLike[str]
+
+MOST_BYTES_READ = 2**30  # of a file of labels or names
 
 
 @contextmanager
@@ -23,10 +25,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.replace(target)
 
 
-def check_writable(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> None:
+def check_writable(path: PathLike, *, inputs: Iterable[object] = ()) -> None:
     """Refuse, before any long work, a path that cannot be written or is one of `inputs`."""
     with _explained(path):
-        for source in map(Path, inputs):
+        for source in (Path(each) for each in inputs if isinstance(each, str | os.PathLike)):
             if source.exists() and Path(path).exists() and source.samefile(path):
                 raise OnnxNmsError(
                     f"writing {path} would destroy the input {source}; choose another output"
@@ -53,3 +55,22 @@ def _explained(path: PathLike) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         raise OnnxNmsError(f"cannot write {path}: {cause}; choose another place") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MOST_BYTES_READ:
+            raise OnnxNmsError(f"{path} is larger than 1 GiB; give a part of it")
+        return path.read_bytes()
+    except OSError as error:
+        raise OnnxNmsError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        text = read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise OnnxNmsError(f"{path} is not UTF-8 text; save it as UTF-8")
+    return text.splitlines()

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import get_args
 
-from onnxnms.api.export import export_file
-from onnxnms.options import Method
+from onnxnms.spec.methods import MethodName
+from onnxnms.workflows.export import export_file
 
 MODELS = Path(__file__).resolve().parents[1] / "models"
 
 
 def main() -> None:
-    for method in get_args(Method):
+    for method in get_args(MethodName):
         written = export_file(MODELS / f"soft_nms_{method}.onnx", method=method, tunable=True)
         print(f"{written.path.name}: verified on {written.report.compared} detections")
 

@@ -10,11 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 import onnxnms
-from onnxnms.manifest import Manifest
 from onnxnms.runtime import open_session
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.pictures import read_picture
 from onnxnms.runtime.preprocess import prepare
+from onnxnms.spec.manifest import Manifest
 
 THRESHOLDS = (0.25, 0.1, 0.05, 0.001)
 

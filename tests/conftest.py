@@ -1,9 +1,12 @@
 import os
 
+import onnx
 import pytest
 from click.testing import CliRunner
 
+import onnxnms
 from onnxnms.cli import cli
+from tests.hosts import DEMO, toy_host, write_toy_layout
 
 # These runtimes report usage unless told not to, and some tests import them directly.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -18,3 +21,28 @@ def run_cli():
         return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def layout(tmp_path_factory):
+    return write_toy_layout(tmp_path_factory.mktemp("layout") / "toy.toml")
+
+
+@pytest.fixture
+def toy_file(tmp_path):
+    onnx.save(toy_host(), tmp_path / "toy.onnx")
+    return tmp_path / "toy.onnx"
+
+
+@pytest.fixture
+def external_file(tmp_path):
+    """The toy in a folder of its own, with its weights in weights.bin."""
+    path = tmp_path / "source" / "toy.onnx"
+    path.parent.mkdir()
+    onnx.save(toy_host(), path, save_as_external_data=True, location="weights.bin")
+    return path
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return onnxnms.Detector(DEMO)

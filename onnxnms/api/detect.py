@@ -1,28 +1,18 @@
 """`onnxnms.Detector`."""
 
-import os
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Unpack
 
-import numpy as np
 from PIL import Image
 
-from onnxnms.api.pipeline import Pipeline
-from onnxnms.api.subject import DetectorKeywords, Subject
 from onnxnms.errors import OnnxNmsError
-from onnxnms.evaluation import drawing
-from onnxnms.evaluation.comparison import Comparison
-from onnxnms.evaluation.detections import Detections
-from onnxnms.evaluation.results import CocoNumbering
-from onnxnms.evaluation.settings import counterpart, describe
-from onnxnms.files import PathLike
+from onnxnms.inference import drawing
+from onnxnms.inference.comparison import Comparison
+from onnxnms.inference.detections import Detections
+from onnxnms.inference.loaded import DetectorKeywords, LoadedDetector
+from onnxnms.inference.pipeline import Pipeline
+from onnxnms.inference.settings import counterpart, describe
+from onnxnms.inference.sources import PictureSource, load_picture
 from onnxnms.patching.read import ModelSource
-from onnxnms.runtime.pictures import Picture, as_picture, list_pictures, read_picture
-
-__all__ = ["CocoNumbering", "Comparison", "Detections", "Detector", "find_pictures", "load_picture"]
-
-PictureSource = PathLike | Image.Image | Picture
 
 
 class Detector:
@@ -40,9 +30,9 @@ class Detector:
                 own; `preprocessing`, a dictionary of the steps to change; `class_names`, a list or
                 a file; and `scales` and `flip`, whose views all go through one NMS.
         """
-        self._subject = Subject(model, options)
-        self._pipeline = Pipeline(self._subject)
-        if options.get("flip") and self._subject.keypoint_count:
+        self._loaded = LoadedDetector(model, options)
+        self._pipeline = Pipeline(self._loaded)
+        if options.get("flip") and self._loaded.keypoint_count:
             raise OnnxNmsError(
                 "a mirrored view swaps left and right keypoints, and the model does not say "
                 "which those are; drop flip"
@@ -50,20 +40,20 @@ class Detector:
 
     @property
     def class_names(self) -> tuple[str, ...] | None:
-        return self._subject.class_names
+        return self._loaded.class_names
 
     @property
     def class_count(self) -> int | None:
         """None for a model with NMS inside and no class names."""
-        return self._subject.class_count
+        return self._loaded.class_count
 
     def __call__(self, photo: PictureSource) -> Detections:
-        return self._pipeline.detect(load_picture(photo), [self._subject.options])[0]
+        return self._pipeline.detect(load_picture(photo), [self._loaded.options])[0]
 
     def compare(self, photo: PictureSource) -> Comparison:
         """Detect with hard NMS and with Soft-NMS, at the same thresholds."""
-        asked = self._subject.options
-        if asked.method == "hard":
+        asked = self._loaded.options
+        if not asked.is_soft:
             settings = [asked, counterpart(asked.replace(box_voting=None))]
         else:
             settings = [counterpart(asked), asked]
@@ -75,28 +65,3 @@ class Detector:
         if isinstance(found, Comparison):
             return drawing.side_by_side(load_picture(photo), found)
         return drawing.draw(load_picture(photo), found)
-
-
-def load_picture(photo: PictureSource) -> Picture:
-    if isinstance(photo, str | os.PathLike):
-        return read_picture(photo)
-    picture = as_picture(photo) if isinstance(photo, Image.Image) else np.asarray(photo)
-    if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or not picture.size:
-        raise OnnxNmsError(
-            f"a photo is a uint8 array [height, width, 3], not {picture.dtype} "
-            f"{list(picture.shape)}; convert it, or give a path or a Pillow image"
-        )
-    return picture
-
-
-def find_pictures(sources: Iterable[PathLike]) -> dict[Path, Path]:
-    """Each picture that is named or lies in a named folder, with its path within that folder."""
-    found: dict[Path, Path] = {}
-    for source in map(Path, sources):
-        if not source.is_dir():
-            found[source] = Path(source.name)
-        elif inside := list_pictures(source):
-            found |= {path: path.relative_to(source) for path in inside}
-        else:
-            raise OnnxNmsError(f"there is no picture in {source}; give a folder that holds some")
-    return found

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.manifest import PREFIX, Manifest
+from onnxnms.onnx_utils.scopes import bodies
 from onnxnms.patching.read import ModelSource, read_model
-from onnxnms.scopes import bodies
+from onnxnms.spec.manifest import PREFIX, Manifest
 
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "ConvInteger", "MatMulInteger"}
 _LAYERS |= {"QLinearConv", "QLinearMatMul"}

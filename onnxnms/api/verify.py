@@ -1,9 +1,9 @@
 """`verify`: show that a patched model computes what it says."""
 
 from onnxnms.patching.read import ModelSource, read_model
-from onnxnms.patching.undo import unpatched
-from onnxnms.verification import Report, verify_model
-from onnxnms.verification.inputs import Sources
+from onnxnms.runtime.inputs import Sources
+from onnxnms.verification.report import Report
+from onnxnms.workflows.kinds import unpatched, verify_model
 
 
 def verify(

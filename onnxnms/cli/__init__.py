@@ -4,7 +4,6 @@ import importlib
 import io
 import logging
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,11 +11,11 @@ from typing import Any
 import click
 
 from onnxnms import __version__
-from onnxnms.cli.output import echo
-from onnxnms.errors import OnnxNmsError, OnnxNmsWarning, VerificationError
+from onnxnms.cli.output import echo_json, echo_remark, warnings_as_lines
+from onnxnms.errors import OnnxNmsError, VerificationError
 
 COMMANDS = ("patch", "verify", "inspect", "export", "detect", "eval", "tune", "bench")
-FAILED_CHECK, REFUSED_INPUT, INTERRUPTED = 1, 2, 130
+FAILED_CHECK, REFUSED_INPUT, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
 
 class _Commands(click.Group):
@@ -29,33 +28,42 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"onnxnms.cli.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _failures_explained(as_json=False):  # --help and --version print here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with _warnings_as_lines():
-                return super().invoke(ctx)
-        except OnnxNmsError as error:
-            _report("error", error)
-            ctx.exit(FAILED_CHECK if isinstance(error, VerificationError) else REFUSED_INPUT)
-        except KeyboardInterrupt:  # click's own status for it would read as a failed check
-            ctx.exit(INTERRUPTED)
+        unprintable_error = _failures_explained(as_json=False)
+        with (
+            warnings_as_lines(),
+            unprintable_error,
+            _failures_explained(as_json="--json" in ctx.args),
+        ):
+            return super().invoke(ctx)
 
 
 @contextmanager
-def _warnings_as_lines() -> Iterator[None]:
-    shown: set[str] = set()
-
-    def show_once(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
-            _report("warning", message)
-
-    with warnings.catch_warnings(action="always", category=OnnxNmsWarning):
-        warnings.showwarning = show_once
+def _failures_explained(*, as_json: bool) -> Iterator[None]:
+    """Click would end most of these with 1, which here means a failed check."""
+    try:
         yield
-
-
-def _report(kind: str, message: object) -> None:
-    echo(f"{kind}: {' '.join(str(message).splitlines())}", err=True)
+    except click.UsageError as error:
+        if as_json:
+            echo_json({"error": error.format_message()})
+        raise
+    except OnnxNmsError as error:
+        if as_json:
+            echo_json({"error": str(error)})
+        echo_remark("error", error)
+        sys.exit(FAILED_CHECK if isinstance(error, VerificationError) else REFUSED_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except OSError as error:
+        sys.stdout = io.StringIO()  # or Python would try again to write the rest, as it exits
+        if isinstance(error, BrokenPipeError):
+            sys.exit(CLOSED_PIPE)
+        echo_remark("error", f"{error.filename or 'cannot write the output'}: {error.strerror}")
+        sys.exit(REFUSED_INPUT)
 
 
 @click.group(

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from onnxnms.cli import REFUSED_INPUT, options, picture_options
+from onnxnms.cli.options import PATH
 from onnxnms.cli.output import echo, echo_json, echo_table
-from onnxnms.cli.picture_options import PATH, progress_bar
+from onnxnms.cli.picture_options import progress_bar
 from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.files import check_writable, replacing
 
@@ -60,7 +61,8 @@ def command(
       onnxnms detect model.onnx photo.jpg --compare -o both.png
       onnxnms detect model.onnx photos --json
     """
-    from onnxnms.api.detect import CocoNumbering, Detector, find_pictures, load_picture
+    from onnxnms.api.commands import CocoNumbering, find_pictures, load_picture
+    from onnxnms.api.detect import Detector
 
     if coco and (as_json or compare):
         raise OnnxNmsError("--coco prints results alone; drop --json and --compare")

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from onnxnms.cli import options, picture_options
+from onnxnms.cli.options import PATH
 from onnxnms.cli.output import echo, echo_json, echo_table
-from onnxnms.cli.picture_options import PATH, progress_bar
+from onnxnms.cli.picture_options import progress_bar
 
 
 @click.command(short_help="Measure AP on labelled pictures, beside hard NMS.")

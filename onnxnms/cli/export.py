@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from onnxnms.cli import options
-from onnxnms.cli.output import echo_json, echo_sections
+from onnxnms.cli.options import PATH
+from onnxnms.cli.output import echo_outcome
 
 
 @click.command(short_help="Write NMS alone, for boxes and scores that are decoded.")
@@ -13,7 +14,7 @@ from onnxnms.cli.output import echo_json, echo_sections
     "-o",
     "--output",
     metavar="FILE",
-    type=click.Path(readable=False),
+    type=PATH,
     default="soft_nms.onnx",
     show_default=True,
     help="The file to write.",
@@ -35,10 +36,6 @@ def command(output: str, as_json: bool, **keywords: Any) -> None:
       onnxnms export -o soft_nms.onnx --sigma 0.4
       onnxnms export --static --batch-size 1 --num-boxes 8400 --num-classes 80
     """
-    from onnxnms.api.export import export_file
+    from onnxnms.api.commands import export_file
 
-    written = export_file(output, **keywords)
-    if as_json:
-        echo_json(written.to_dict())
-    else:
-        echo_sections(written.summary())
+    echo_outcome(export_file(output, **keywords), as_json)

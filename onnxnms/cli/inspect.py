@@ -3,16 +3,17 @@
 import click
 
 from onnxnms.cli import options
-from onnxnms.cli.output import echo_json, echo_sections
+from onnxnms.cli.options import PATH
+from onnxnms.cli.output import echo_outcome
 
 
 @click.command(short_help="Say what a model is, and which command to run next.")
-@click.argument("model", type=click.Path(readable=False))
+@click.argument("model", type=PATH)
 @options.layout_options
 @click.option(
     "--write-layout",
     metavar="FILE",
-    type=click.Path(readable=False),
+    type=PATH,
     help="Write the layout as TOML or, if none is recognised, a draft to edit.",
 )
 @options.json_option
@@ -30,8 +31,4 @@ def command(
     """
     from onnxnms.api.inspect import inspect
 
-    found = inspect(model, layout=layout, anchors=anchors, write_layout=write_layout)
-    if as_json:
-        echo_json(found.to_dict())
-    else:
-        echo_sections(found.summary())
+    echo_outcome(inspect(model, layout=layout, anchors=anchors, write_layout=write_layout), as_json)

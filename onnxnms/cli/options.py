@@ -6,9 +6,11 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from onnxnms.options import Method, Options, OutputFormat
+from onnxnms.spec.methods import MethodName
+from onnxnms.spec.options import Options, OutputFormat
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+PATH = click.Path(readable=False)  # whatever reads or writes it has the better message
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
@@ -48,7 +50,7 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> Any:
 suppression_options = together(
     _setting(
         "--method",
-        click.Choice(get_args(Method), case_sensitive=False),
+        click.Choice(get_args(MethodName), case_sensitive=False),
         "How a box lowers the scores of those that it overlaps.",
     ),
     _setting("--sigma", float, "Gaussian: a score is multiplied by exp(-IoU^2 / sigma)."),
@@ -107,5 +109,8 @@ input_size_option = click.option(
     metavar="HxW",
     callback=_parse_size,
     help="Fix an open picture size, such as 640 or 480x640.",
+)
+provider_option = click.option(
+    "--provider", metavar="NAME", help="An onnxruntime provider, such as cuda."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

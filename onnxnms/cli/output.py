@@ -1,9 +1,16 @@
 """Printing. A model's names and metadata are data, so they reach the terminal as plain text."""
 
 import json
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import click
+
+from onnxnms.errors import OnnxNmsWarning
+
+_warnings: dict[str, None] = {}  # those of the running command, in order
 
 
 def plain(text: object) -> str:
@@ -22,7 +29,35 @@ def echo_lines(lines: Iterable[object]) -> None:
 
 
 def echo_json(data: object) -> None:
+    """Print a list as it is, and a dictionary with the keys `error` and `warnings`."""
+    if isinstance(data, dict):
+        data = data | {"error": data.get("error"), "warnings": list(_warnings)}
     click.echo(json.dumps(data, indent=2))
+
+
+def echo_outcome(outcome: Any, as_json: bool) -> None:
+    """Print what has a `to_dict` and a `summary` of titled lines."""
+    if as_json:
+        echo_json(outcome.to_dict())
+    else:
+        echo_sections(outcome.summary())
+
+
+def echo_remark(kind: str, message: object) -> None:
+    echo(f"{kind}: {' '.join(str(message).splitlines())}", err=True)
+
+
+@contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    def show_once(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in _warnings:
+            _warnings[str(message)] = None
+            echo_remark("warning", message)
+
+    _warnings.clear()
+    with warnings.catch_warnings(action="always", category=OnnxNmsWarning):
+        warnings.showwarning = show_once
+        yield
 
 
 def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

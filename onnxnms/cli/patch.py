@@ -5,18 +5,19 @@ from typing import Any
 import click
 
 from onnxnms.cli import options
-from onnxnms.cli.output import echo_json, echo_sections
+from onnxnms.cli.options import PATH
+from onnxnms.cli.output import echo_outcome
 from onnxnms.errors import OnnxNmsError
 
 
 @click.command(short_help="Append decoding and NMS to a detector, and verify it.")
-@click.argument("model", type=click.Path(readable=False))
-@click.argument("images", nargs=-1, type=click.Path(readable=False))
+@click.argument("model", type=PATH)
+@click.argument("images", nargs=-1, type=PATH)
 @click.option(
     "-o",
     "--output",
     metavar="FILE",
-    type=click.Path(readable=False),
+    type=PATH,
     help="The file to write.  [default: NAME.softnms.onnx, beside the model]",
 )
 @options.suppression_options
@@ -57,8 +58,4 @@ def command(model: str, nms_node: tuple[str, ...], as_json: bool, **keywords: An
             raise OnnxNmsError(
                 f"{image} stands where pictures go; to write to it, put -o before it"
             )
-    written = patch_file(model, nms_node=nms_node or None, **keywords)
-    if as_json:
-        echo_json(written.to_dict())
-    else:
-        echo_sections(written.summary())
+    echo_outcome(patch_file(model, nms_node=nms_node or None, **keywords), as_json)

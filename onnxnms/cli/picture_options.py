@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import click
 
 from onnxnms.cli import options
+from onnxnms.cli.options import PATH
 from onnxnms.errors import OnnxNmsError
 
 Item = TypeVar("Item")
 _STEPS = ("resize", "pad_value", "channel_order", "mean", "std")
-PATH = click.Path(readable=False)
 
 
 def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> Any:

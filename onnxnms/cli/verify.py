@@ -2,17 +2,17 @@
 
 import click
 
-from onnxnms.cli import FAILED_CHECK
-from onnxnms.cli.options import json_option
+from onnxnms.cli import FAILED_CHECK, options
+from onnxnms.cli.options import PATH, json_option
 from onnxnms.cli.output import echo_json, echo_lines
 
 
 @click.command("verify", short_help="Compare a patched model with the NumPy reference.")
-@click.argument("model", type=click.Path(readable=False))
-@click.argument("images", nargs=-1, type=click.Path(readable=False))
+@click.argument("model", type=PATH)
+@click.argument("images", nargs=-1, type=PATH)
 @click.option(
     "--original",
-    type=click.Path(readable=False),
+    type=PATH,
     metavar="MODEL",
     help="The unpatched detector, whose raw outputs must be unchanged.",
 )
@@ -22,7 +22,7 @@ from onnxnms.cli.output import echo_json, echo_lines
     metavar="NAME",
     help="Run it in onnxruntime (the default), openvino, opencv, tract or mnn.",
 )
-@click.option("--provider", metavar="NAME", help="An onnxruntime provider, such as cuda.")
+@options.provider_option
 @json_option
 @click.pass_context
 def command(

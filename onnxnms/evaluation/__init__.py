@@ -1,1 +1,1 @@
-"""Running a detector on photos, drawing what it finds, and scoring that against labels."""
+"""Scoring a detector against labels, tuning its settings, and reporting both."""

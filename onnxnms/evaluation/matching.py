@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxnms.evaluation.labels import Labels
 from onnxnms.evaluation.photos import Guesses
-from onnxnms.reference.decode import Array
+from onnxnms.spec.records import Array
 
 IOUS = np.linspace(0.5, 0.95, 10)
 MOST_PER_CATEGORY = 100  # COCO reads no more in one photo

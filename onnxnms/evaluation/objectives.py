@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from onnxnms.evaluation.matching import IOUS, MOST_PER_CATEGORY, Matches
-from onnxnms.reference.decode import Array
+from onnxnms.spec.records import Array
 
 RECALLS = np.linspace(0, 1, 101)
 RESAMPLES = 1000

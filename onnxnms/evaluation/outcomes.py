@@ -11,7 +11,7 @@ from onnxnms.evaluation.search import Trial
 from onnxnms.evaluation.tuning import Finalist
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
 
@@ -38,15 +38,15 @@ class Evaluation:
             f"at most {options.max_detections} detections"
         )
 
-    def table(self) -> Table:
+    def table(self) -> TextTable:
         names = ("ap", "ap50", "ap75", "ar100", "voc_ap")
         rows = [[r.label, *(_percent(getattr(r, name)) for name in names)] for r in self.results]
         first, second = self.results[:2]
         gains = (_percent(getattr(first, name) - getattr(second, name), "+") for name in names)
         rows.insert(2, ["difference", *gains])
-        return Table(["settings", "AP", "AP50", "AP75", "AR@100", "VOC AP"], rows)
+        return TextTable(["settings", "AP", "AP50", "AP75", "AR@100", "VOC AP"], rows)
 
-    def details(self) -> list[Table]:
+    def details(self) -> list[TextTable]:
         return details(*self.results[:2])
 
 
@@ -70,7 +70,7 @@ class Tuning:
     @property
     def soft(self) -> Finalist | None:
         """The best Soft-NMS, if that was searched."""
-        return next((f for f in self.finalists if f.result.options.method != "hard"), None)
+        return next((f for f in self.finalists if f.result.options.is_soft), None)
 
     @property
     def hard_is_as_good(self) -> bool:
@@ -100,7 +100,7 @@ class Tuning:
             f"{self.images[0]} pictures; the best of each kind on {self.images[1]} others"
         )
 
-    def table(self) -> Table:
+    def table(self) -> TextTable:
         objective = OBJECTIVES[self.objective]
         names: Sequence[ObjectiveName] = ("ap", "recall")
         if objective.searches_threshold:
@@ -114,7 +114,7 @@ class Tuning:
             ]
             rows.append([each.result.label, *(cell for pair in cells for cell in pair)])
         titles = (title for name in names for title in (OBJECTIVES[name].title, "vs hard (95%)"))
-        return Table(["settings", *titles], rows)
+        return TextTable(["settings", *titles], rows)
 
     def verdict(self) -> list[str]:
         title, lines = OBJECTIVES[self.objective].title, []
@@ -128,10 +128,10 @@ class Tuning:
         return lines
 
 
-def details(first: Result, second: Result) -> list[Table]:
+def details(first: Result, second: Result) -> list[TextTable]:
     """AP by IoU and by class."""
     return [
-        Table(
+        TextTable(
             [title, first.label, second.label, "difference"],
             [
                 [key, _percent(ap), _percent(others[key]), _percent(ap - others[key], "+")]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.evaluation.detections import Detections
 from onnxnms.evaluation.labels import Dataset, Labels
 from onnxnms.evaluation.labels.classes import NO_CATEGORY
-from onnxnms.reference.decode import Array
+from onnxnms.inference.detections import Detections
 from onnxnms.runtime.pictures import Picture, read_picture
+from onnxnms.spec.records import Array
 
 # Passes on a sequence's items while it shows how far the work with this label has come.
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]

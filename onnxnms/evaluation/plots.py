@@ -1,17 +1,21 @@
 """The paper's analyses, each drawn into matplotlib axes."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onnxnms.evaluation.extra import require
+from onnxnms.errors import require
 from onnxnms.evaluation.matching import IOUS
 from onnxnms.evaluation.objectives import RECALLS, Objective
 from onnxnms.evaluation.scoring import Result
 from onnxnms.evaluation.search import Trial, best_of
+from onnxnms.spec.methods import METHODS
 
-COLOURS = {"hard": "#555555", "linear": "#1f77b4", "gaussian": "#d95f02"}
+COLOURS: dict[str, str] = dict(
+    zip(METHODS, itertools.cycle(("#555555", "#1f77b4", "#d95f02", "#1b9e77")))
+)
 MOST_BARS = 20
 LONGEST_NAME = 24
 _PLOTTED_IOUS = (0.5, 0.7, 0.9)
@@ -20,7 +24,9 @@ _PLOTTED_IOUS = (0.5, 0.7, 0.9)
 def new_figure(rows: int, columns: int) -> tuple[Any, Any]:
     """A figure outside pyplot, which would want a display."""
     size = (4.2 * columns, 3.4 * rows)
-    figure = require("matplotlib.figure").Figure(figsize=size, dpi=100, layout="constrained")
+    figure = require("matplotlib.figure", "eval").Figure(
+        figsize=size, dpi=100, layout="constrained"
+    )
     grid = figure.subplots(rows, columns, squeeze=False)
     for axes in grid.flat:
         axes.grid(alpha=0.25)
@@ -44,14 +50,13 @@ def analyses(first: Result, second: Result, trials: Sequence[Trial], objective: 
 
 
 def against_t(axes: Any, trials: Sequence[Trial], objective: Objective) -> None:
-    for method in ("hard", "linear"):
-        _sweep_line(axes, trials, objective, method)
+    _sweep_lines(axes, trials, objective, "iou_threshold")
     axes.set(xlabel="IoU threshold t", title=f"{objective.title} against t")
     axes.legend()
 
 
 def against_sigma(axes: Any, trials: Sequence[Trial], objective: Objective) -> None:
-    _sweep_line(axes, trials, objective, "gaussian")
+    _sweep_lines(axes, trials, objective, "sigma")
     best = best_of(_unvoted(trials, "hard"), objective)
     label = f"best hard (t {best.options.iou_threshold:g})"
     axes.axhline(_scaled(best, objective), color=COLOURS["hard"], linestyle="--", label=label)
@@ -100,6 +105,12 @@ def gain_by_class(axes: Any, first: Result, second: Result) -> None:
     axes.set_yticks(places, names, fontsize="small", parse_math=False)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(xlabel=f"AP over {second.label}", title=title)
+
+
+def _sweep_lines(axes: Any, trials: Sequence[Trial], objective: Objective, parameter: str) -> None:
+    for name, method in METHODS.items():
+        if method.parameter == parameter:
+            _sweep_line(axes, trials, objective, name)
 
 
 def _sweep_line(axes: Any, trials: Sequence[Trial], objective: Objective, method: str) -> None:

@@ -8,7 +8,7 @@ from html import escape
 
 from onnxnms.evaluation import plots
 from onnxnms.evaluation.objectives import OBJECTIVES
-from onnxnms.evaluation.outcomes import Evaluation, Table, Tuning, details
+from onnxnms.evaluation.outcomes import Evaluation, TextTable, Tuning, details
 from onnxnms.files import PathLike, replacing
 
 _STYLE = """
@@ -51,7 +51,7 @@ def write_report(path: PathLike, model_name: str, outcome: Evaluation | Tuning) 
         temporary.write_text("\n".join(parts) + "\n", encoding="utf-8", errors="replace")
 
 
-def _table(table: Table) -> str:
+def _table(table: TextTable) -> str:
     def row(cells: Sequence[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 

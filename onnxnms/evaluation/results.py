@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.evaluation.detections import Detections
 from onnxnms.evaluation.labels import match_classes
 from onnxnms.evaluation.labels.classes import NO_CATEGORY
 from onnxnms.evaluation.labels.coco import read_coco
 from onnxnms.files import PathLike
+from onnxnms.inference.detections import Detections
 
 
 class CocoNumbering:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxnms.evaluation.extra import require
+from onnxnms.errors import require
 from onnxnms.evaluation.labels import Labels
 from onnxnms.evaluation.matching import IOUS, MOST_PER_CATEGORY, Matches, match
 from onnxnms.evaluation.objectives import voc_average_precision
 from onnxnms.evaluation.photos import Guesses
-from onnxnms.evaluation.settings import as_keywords, describe
-from onnxnms.options import Options
-from onnxnms.reference.decode import Array
+from onnxnms.inference.settings import describe
+from onnxnms.spec.options import Options
+from onnxnms.spec.records import Array
 
 _AREA_RANGE = [0, 1e10]
 _OUT_OF_RANGE = -1.0  # COCO ignores a label of this area without taking it for a crowd
@@ -38,7 +38,7 @@ class Result:
         figures = ("ap", "ap50", "ap75", "ar100", "voc_ap", "ap_by_iou", "ap_by_class")
         return {
             "label": self.label,
-            **as_keywords(self.options),
+            **self.options.as_keywords(),
             **{name: getattr(self, name) for name in figures},
         }
 
@@ -74,7 +74,7 @@ def _coco_curves(
 ) -> tuple[Array, Array]:
     """Precision [IoU, recall, category] and recall [IoU, category], -1 where nothing is to find."""
     # One category at a time, since the library wants a dictionary for each detection.
-    library = require("faster_coco_eval")
+    library = require("faster_coco_eval", "eval")
     truth, found = _table(labels), _table(guesses)
     precision = np.full((len(IOUS), 101, category_count), -1.0)
     recall = np.full((len(IOUS), category_count), -1.0)

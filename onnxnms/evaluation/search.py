@@ -5,19 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxnms.evaluation.candidates import Pool
 from onnxnms.evaluation.labels import Labels
 from onnxnms.evaluation.matching import match
 from onnxnms.evaluation.objectives import Objective
 from onnxnms.evaluation.photos import Guesses, Progress
-from onnxnms.evaluation.settings import as_keywords
-from onnxnms.options import Method, Options
+from onnxnms.inference.pool import Pool
+from onnxnms.spec.methods import METHODS
+from onnxnms.spec.options import Options
 
-GRIDS: dict[Method, tuple[float, ...]] = {
-    "hard": (0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.9),
-    "linear": (0.1, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
-    "gaussian": (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0),
-}
 VOTING_GRID = (0.6, 0.7, 0.8, 0.9)
 SCORE_GRID = tuple(np.linspace(0.05, 0.95, 19).round(2).tolist())
 
@@ -27,10 +22,10 @@ class Trial(NamedTuple):
     value: float  # of the objective
 
     def to_dict(self) -> dict[str, Any]:
-        return as_keywords(self.options) | {"value": self.value}
+        return self.options.as_keywords() | {"value": self.value}
 
 
-class Bench(NamedTuple):
+class LabelledPools(NamedTuple):
     """Some photos' candidates and labels, and the graph that makes detections of the former."""
 
     pools: Sequence[Pool]
@@ -41,7 +36,7 @@ class Bench(NamedTuple):
     def guesses(self, options: Options) -> list[Guesses]:
         return [self.suppress(pool, options) for pool in self.pools]
 
-    def part(self, photos: Iterable[int]) -> "Bench":
+    def part(self, photos: Iterable[int]) -> "LabelledPools":
         photos = sorted(photos)
         return self._replace(
             pools=[self.pools[i] for i in photos], labels=[self.labels[i] for i in photos]
@@ -66,7 +61,7 @@ class Bench(NamedTuple):
 
 
 def sweep(
-    bench: Bench,
+    bench: LabelledPools,
     base: Options,
     objective: Objective,
     progress: Progress,
@@ -74,11 +69,10 @@ def sweep(
 ) -> list[Trial]:
     """Try each method over its grid, without voting. Hard NMS, the yardstick, is never pinned."""
     settings = []
-    for method, grid in GRIDS.items():
+    for method, (name, is_soft, grid) in METHODS.items():
         options = base.replace(method=method, box_voting=None, static=False)
-        name = options.decay_parameter
-        if method == "hard" or pinned.get("method", method) == method:
-            values = [pinned[name]] if name in pinned and method != "hard" else grid
+        if not is_soft or pinned.get("method", method) == method:
+            values = [pinned[name]] if name in pinned and is_soft else grid
             settings += [options.replace(**{name: value}) for value in values]
     searches_threshold = objective.searches_threshold and "score_threshold" not in pinned
     thresholds = SCORE_GRID if searches_threshold else ()
@@ -86,14 +80,14 @@ def sweep(
 
 
 def try_voting(
-    bench: Bench,
+    bench: LabelledPools,
     trials: Sequence[Trial],
     objective: Objective,
     progress: Progress,
     grid: Sequence[float],
 ) -> list[Trial]:
     """Add box voting to each method's best setting."""
-    by_method = ([t for t in trials if t.options.method == method] for method in GRIDS)
+    by_method = ([t for t in trials if t.options.method == method] for method in METHODS)
     winners = [best_of(own, objective).options for own in by_method if own]
     settings = [options.replace(box_voting=overlap) for options in winners for overlap in grid]
     return [bench.attempt(each, objective) for each in progress(settings, "box voting")]

@@ -11,15 +11,15 @@ from onnxnms.evaluation.matching import match
 from onnxnms.evaluation.objectives import OBJECTIVES, Objective, ObjectiveName, interval
 from onnxnms.evaluation.photos import Progress, check_some_object
 from onnxnms.evaluation.scoring import Result, score
-from onnxnms.evaluation.search import VOTING_GRID, Bench, Trial, best_of, sweep, try_voting
-from onnxnms.evaluation.settings import describe
-from onnxnms.options import Options
-from onnxnms.records import Record
+from onnxnms.evaluation.search import VOTING_GRID, LabelledPools, Trial, best_of, sweep, try_voting
+from onnxnms.inference.settings import describe
+from onnxnms.spec.options import Options
+from onnxnms.spec.records import Record
 
 FEW_PHOTOS = 30  # a bootstrap of fewer gives too narrow an interval
 
 
-class Plan(Record):
+class TuningPlan(Record):
     objective: ObjectiveName = "ap"
     holdout: float = Field(0.5, gt=0, lt=1)
     seed: int = Field(0, ge=0)
@@ -45,7 +45,7 @@ class Finalist(NamedTuple):
         return self.result.to_dict() | {"value": self.value, "gains": gains}
 
 
-def split(bench: Bench, plan: Plan) -> tuple[Bench, Bench]:
+def split(bench: LabelledPools, plan: TuningPlan) -> tuple[LabelledPools, LabelledPools]:
     """The photos to choose on, and those held out."""
     count = len(bench.pools)
     if count < 2:
@@ -61,7 +61,11 @@ def split(bench: Bench, plan: Plan) -> tuple[Bench, Bench]:
 
 
 def search(
-    bench: Bench, base: Options, objective: Objective, progress: Progress, pinned: Mapping[str, Any]
+    bench: LabelledPools,
+    base: Options,
+    objective: Objective,
+    progress: Progress,
+    pinned: Mapping[str, Any],
 ) -> list[Trial]:
     trials = sweep(bench, base, objective, progress, pinned)
     grid: Sequence[float] = () if objective.is_error else VOTING_GRID
@@ -74,11 +78,11 @@ def best_of_each_kind(
     trials: Sequence[Trial], objective: Objective, voting_is_pinned: bool
 ) -> tuple[list[Options], Options]:
     """Soft-NMS and hard NMS with voting, the better first; and plain hard NMS."""
-    hard = [trial for trial in trials if trial.options.method == "hard"]
+    hard = [trial for trial in trials if not trial.options.is_soft]
     soft = [
         trial
         for trial in trials
-        if trial.options.method != "hard" and (trial.options.box_voting or not voting_is_pinned)
+        if trial.options.is_soft and (trial.options.box_voting or not voting_is_pinned)
     ]
     plain = best_of((trial for trial in hard if not trial.options.box_voting), objective)
     kinds = ([trial for trial in hard if trial.options.box_voting], soft)
@@ -88,7 +92,11 @@ def best_of_each_kind(
 
 
 def judge(
-    bench: Bench, settings: Sequence[Options], yardstick: Options, plan: Plan, progress: Progress
+    bench: LabelledPools,
+    settings: Sequence[Options],
+    yardstick: Options,
+    plan: TuningPlan,
+    progress: Progress,
 ) -> list[Finalist]:
     """Score each setting, and bootstrap its gain over the yardstick on the same samples."""
     objective = OBJECTIVES[plan.objective]

@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from onnxnms.graph.dsl import Number, Tensor, at_least
-from onnxnms.layouts import Head
-from onnxnms.options import TINY, Options, Suppression
+from onnxnms.graph.trace.dsl import Number, Tensor, at_least
+from onnxnms.spec.layouts import Head
+from onnxnms.spec.options import TINY, Options
 
 
 @dataclass(frozen=True)
 class Settings:
-    options: Suppression
+    options: Options
     score_threshold: Number
     decay_parameter: Number  # sigma, or the IoU threshold
     classes: tuple[int, ...] | None
@@ -30,7 +30,7 @@ class Settings:
         return cls(
             options,
             setting("score_threshold", TINY),
-            setting(options.decay_parameter, TINY if options.method == "gaussian" else 0.0),
+            setting(options.decay_parameter, TINY if options.decay_parameter == "sigma" else 0.0),
             options.class_indices(head.class_count, head.layout.class_names),
             per_class=not options.class_agnostic and head.class_count != 1,
         )

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.files import PathLike
-from onnxnms.patching.walk import external_tensors, weight_bytes
+from onnxnms.onnx_utils.walk import external_tensors, weight_bytes
 
 ModelSource = PathLike | onnx.ModelProto
 

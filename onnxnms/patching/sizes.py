@@ -5,36 +5,15 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import ImageInput
-from onnxnms.layouts.head import Size
-from onnxnms.patching.walk import all_values, ancestors, values_by_name
-from onnxnms.scopes import required_inputs
-
-Shapes = dict[str, tuple[Size, ...]]
+from onnxnms.onnx_utils.flow import ancestors
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declare, declared_shape
+from onnxnms.onnx_utils.walk import all_values
+from onnxnms.spec.layouts import ImageInput
 
 _AXIS_NAMES = {"B": "batch size", "H": "height", "W": "width"}
 # What these return may have another shape for each picture.
 _DATA_DEPENDENT = {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"}
-
-
-def sizes_of(value: ir.Value) -> tuple[Size, ...]:
-    """A value's declared shape. Paddle writes an open size as -1."""
-    return tuple(
-        (size if size >= 0 else None) if isinstance(size, int) else size.value
-        for size in value.shape or ()
-    )
-
-
-def declared_shapes(graph: ir.Graph) -> Shapes:
-    """The shapes of the inputs and outputs."""
-    ends = (*required_inputs(graph), *graph.outputs)
-    return {value.name or "": sizes_of(value) for value in ends if value.shape is not None}
-
-
-def declare(graph: ir.Graph, shapes: Mapping[str, tuple[Size, ...]]) -> None:
-    values = values_by_name(graph)
-    for name in shapes.keys() & values.keys():
-        values[name].shape = ir.Shape(shapes[name])
 
 
 def fix_inputs(graph: ir.Graph, image: ImageInput, wanted: Mapping[str, int]) -> ImageInput:
@@ -50,7 +29,7 @@ def fix_inputs(graph: ir.Graph, image: ImageInput, wanted: Mapping[str, int]) ->
         size: wanted[axis] for axis, size in axes if axis in wanted and isinstance(size, str)
     }
     for value in (*required_inputs(graph), *graph.outputs):
-        if sizes := list(sizes_of(value)):
+        if sizes := list(declared_shape(value)):
             # Exporters reuse "height" for an output's own maps, so there only the batch is trusted.
             count = len(sizes) if value.is_graph_input() else int(image.axes[0] == "B")
             sizes[:count] = [symbols.get(s, s) if isinstance(s, str) else s for s in sizes[:count]]

@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from onnxnms import __version__
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.layouts import Head, TensorSpec
-from onnxnms.manifest import METADATA_KEY, PREFIX, HostRecord, Manifest
-from onnxnms.options import Options
-from onnxnms.patching.names import give_way, keep_apart
-from onnxnms.patching.sizes import Shapes, sizes_of
-from onnxnms.patching.walk import values_by_name
-from onnxnms.scopes import required_inputs
+from onnxnms.onnx_utils.names import give_way, keep_apart
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import Shapes, declared_shape, new_value
+from onnxnms.onnx_utils.walk import values_by_name
+from onnxnms.spec.layouts import Head, TensorSpec
+from onnxnms.spec.manifest import METADATA_KEY, PREFIX, HostRecord, Manifest
+from onnxnms.spec.options import Options
 
 Spec = TypeVar("Spec", bound=TensorSpec)
 
@@ -60,7 +60,7 @@ def append_tail(host: ir.Model, head: Head, options: Options, original_shapes: S
 def tail_model(head: Head, options: Options, opset: int) -> ir.Model:
     """Return decoding and NMS alone, with the raw tensors as inputs."""
     tail = _Tail(head, options, opset)
-    inputs = [_describe(ir.Value(name=spec.name), spec) for spec in tail.sources.values()]
+    inputs = [new_value(spec) for spec in tail.sources.values()]
     graph = ir.Graph(inputs, (), nodes=(), name="onnxnms", opset_imports={"": opset})
     outputs, new_names = tail.move_into(graph)
     graph.outputs.extend(outputs)
@@ -79,7 +79,7 @@ class _Tail:
     """A built tail, and the host's tensor that each of its inputs stands for."""
 
     def __init__(self, head: Head, options: Options, opset: int) -> None:
-        from onnxnms.graph import build_tail  # onnxscript is slow to load, so refusals come first
+        from onnxnms.patching.tail import build_tail  # onnxscript is slow to load
 
         specs = [*head.tensors, *([head.image] if head.image else [])]
         # A raw tensor may have the name of one of the tail's outputs, so it goes by a stand-in.
@@ -136,8 +136,10 @@ def _ordered(
         return ours + kept
     # Ultralytics takes the second output for the prototypes, [B, M, H, W].
     count = head.field_width(coefficients)
-    maps = [v for v in kept if len(sizes_of(v)) == 4 and v.name not in head.layout.tensor_names]
-    prototypes = [v for v in maps if sizes_of(v)[1] == count] or maps
+    maps = [
+        v for v in kept if len(declared_shape(v)) == 4 and v.name not in head.layout.tensor_names
+    ]
+    prototypes = [v for v in maps if declared_shape(v)[1] == count] or maps
     return list(dict.fromkeys([ours[0], *prototypes[:1], *ours, *kept]))
 
 

@@ -1,33 +1,16 @@
 """Taking our tail off a patched model."""
 
-import re
-
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.manifest import METADATA_KEY, Manifest
-from onnxnms.patching.sizes import declare
-from onnxnms.patching.walk import all_values, ancestors, values_by_name
+from onnxnms.onnx_utils.flow import ancestors
+from onnxnms.onnx_utils.shapes import declare
+from onnxnms.onnx_utils.walk import all_values, values_by_name
+from onnxnms.spec.manifest import METADATA_KEY, Manifest
+from onnxnms.spec.outputs import OUTPUTS
 
-_OURS = re.compile(r"num_detections|detections|detection_[a-z_]+|exact")
 
-
-def unpatched(model: ir.Model) -> ir.Model:
-    """Return the host as it was before patching, as a copy that shares the model's weights.
-
-    An opset that was raised stays raised.
-    """
-    manifest = Manifest.from_metadata(model.metadata_props)
-    host = model.clone()
-    if manifest is None:
-        return host
-    if manifest.kind == "tail":
-        raise OnnxNmsError("this model is decoding and NMS alone; give the detector's file")
-    if manifest.kind == "replaced":
-        from onnxnms.patching.replace.journal import restore
-
-        restore(host, manifest)
-        return host
+def remove_tail(host: ir.Model, manifest: Manifest) -> None:
     _cut_tail(host.graph, manifest)
     for value in all_values(host.graph):
         value.name = manifest.host.renamed.get(value.name or "", value.name)
@@ -37,7 +20,6 @@ def unpatched(model: ir.Model) -> ir.Model:
             host.metadata_props.pop(key, None)
         else:
             host.metadata_props[key] = original
-    return host
 
 
 def _cut_tail(graph: ir.Graph, manifest: Manifest) -> None:
@@ -51,7 +33,7 @@ def _cut_tail(graph: ir.Graph, manifest: Manifest) -> None:
         )
     known = {*manifest.host.outputs, *(spec.name for spec in manifest.raw_tensors)}
     names = (value.name or "" for value in graph.outputs)
-    if added := [name for name in names if name not in known and not _OURS.fullmatch(name)]:
+    if added := [name for name in names if name not in known and name not in OUTPUTS]:
         warn(f"the outputs {added} were added after patching, and go with the old tail")
     outputs = [values[name] for name in manifest.host.outputs]
     tail = set(graph.all_nodes()) - ancestors(outputs)

@@ -5,10 +5,10 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.manifest import PREFIX
-from onnxnms.options import Options
-from onnxnms.patching.walk import all_values, external_tensors
-from onnxnms.scopes import required_inputs
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.walk import all_values, external_tensors
+from onnxnms.spec.manifest import PREFIX
+from onnxnms.spec.options import Options
 
 OLDEST_OPSET = 11
 NEWEST_OPSET = onnx.defs.onnx_opset_version()

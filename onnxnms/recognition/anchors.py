@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts.families import Form
+from onnxnms.spec.layouts.families import Form
 
 _EXAMPLE = "'10,13,16,30,33,23; 30,61,62,45,59,119; 116,90,156,198,373,326'"
 

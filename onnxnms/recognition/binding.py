@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from onnxnms.layouts import Head, Layout
-from onnxnms.layouts.families import Form, Key
 from onnxnms.recognition.probe import Probe
 from onnxnms.recognition.reading import Reading, runs
+from onnxnms.spec.layouts import Head, Layout
+from onnxnms.spec.layouts.families import Form, Key
 
 MOST_OUTPUTS_PER_LEVEL = 8  # every order of them is tried
 

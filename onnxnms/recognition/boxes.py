@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxnms.layouts import Grid
 from onnxnms.recognition.findings import Finding, either
 from onnxnms.recognition.geometry import BoxStyle, measure_boxes, points_follow_cells
-from onnxnms.recognition.origins import Array
-from onnxnms.recognition.reading import Cells, Reading
+from onnxnms.recognition.reading import Reading, TracedCells
+from onnxnms.spec.layouts import Grid
+from onnxnms.spec.records import Array
 
 _USUAL_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _FEWEST_CONVOLUTIONS = 8
@@ -19,7 +19,7 @@ def check_grid(reading: Reading) -> Iterator[Finding]:
     size, cells, anchors = reading.probe.size, reading.cells, reading.head.anchor_count
     grid = reading.layout.grid or (reading.form.layout.grid if reading.form else None)
     if grid and size:
-        expected = Cells.of_grid(grid, size)
+        expected = TracedCells.of_grid(grid, size)
         if cells:
             same = all(map(np.array_equal, cells, expected))
             other = "in another order" if cells.levels == expected.levels else f"not {expected}"
@@ -89,7 +89,7 @@ def _is_a_network(reading: Reading) -> bool:
     ) >= _FEWEST_CONVOLUTIONS
 
 
-def _usual_cells(reading: Reading) -> Cells | None:
+def _usual_cells(reading: Reading) -> TracedCells | None:
     """The cells of a grid that is usual for the family and has as many anchors as the reading."""
     form, size = reading.form, reading.probe.size
     if form is None or size is None:
@@ -99,7 +99,7 @@ def _usual_cells(reading: Reading) -> Cells | None:
         grids += [Grid(strides=s, anchors_per_cell=per_cell, order="plane") for s in _USUAL_STRIDES]
     for grid in grids:
         if sum(grid.level_sizes(*size)) == reading.head.anchor_count:
-            return Cells.of_grid(grid, size)
+            return TracedCells.of_grid(grid, size)
     return None
 
 

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxnms.layouts.families import Form
 from onnxnms.recognition import boxes, scores
 from onnxnms.recognition.binding import bindings
 from onnxnms.recognition.findings import Finding
 from onnxnms.recognition.probe import Probe
 from onnxnms.recognition.reading import Reading
 from onnxnms.recognition.signs import SIGNS
+from onnxnms.spec.layouts.families import Form
 
 Check = Callable[[Reading], Iterable[Finding]]
 _QUICK_CHECKS = (scores.check_unread_outputs, scores.check_scores, scores.check_background)
@@ -27,7 +27,7 @@ _CHECKS = (
 
 
 @dataclass
-class Candidate:
+class Hypothesis:
     reading: Reading
 
     @functools.cached_property
@@ -36,7 +36,7 @@ class Candidate:
 
     @property
     def is_contradicted(self) -> bool:
-        """Stops at the first contradiction. Most candidates fail one of the quick checks."""
+        """Stops at the first contradiction. Most hypotheses fail one of the quick checks."""
         return any(f.verdict == "against" for f in self._find(_QUICK_CHECKS)) or bool(
             self.said("against")
         )
@@ -74,24 +74,24 @@ class Candidate:
         return layout
 
 
-def candidates_of(forms: Iterable[Form], probe: Probe) -> list[Candidate]:
-    found: dict[object, Candidate] = {}
+def hypotheses_of(forms: Iterable[Form], probe: Probe) -> list[Hypothesis]:
+    found: dict[object, Hypothesis] = {}
     for form in forms:
-        for candidate in map(Candidate, bindings(form, probe)):
-            found.setdefault(candidate.meaning, candidate)
+        for hypothesis in map(Hypothesis, bindings(form, probe)):
+            found.setdefault(hypothesis.meaning, hypothesis)
     return list(found.values())
 
 
-def fitting(candidates: Sequence[Candidate]) -> list[Candidate]:
+def fitting(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
     """Those that nothing contradicts, less any that is plainly worse than another.
 
     It is if it alone leaves outputs unread, or if its support is only a part of the other's.
     """
-    possible = [each for each in candidates if not each.is_contradicted and each.is_confirmed]
+    possible = [each for each in hypotheses if not each.is_contradicted and each.is_confirmed]
     possible = [each for each in possible if "outputs" in each.support] or possible
     return [a for a in possible if not any(a.support < b.support for b in possible)]
 
 
-def nearest(candidates: Sequence[Candidate]) -> Candidate:
+def nearest(hypotheses: Sequence[Hypothesis]) -> Hypothesis:
     """The least contradicted and best supported. Among equals it is the first, the usual form."""
-    return min(candidates, key=lambda each: (len(each.said("against")), -len(each.support)))
+    return min(hypotheses, key=lambda each: (len(each.said("against")), -len(each.support)))

@@ -9,16 +9,16 @@ import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.files import PathLike
-from onnxnms.layouts import Head, Layout
-from onnxnms.layouts.families import Form, families, find_family
-from onnxnms.layouts.files import read_layout
 from onnxnms.recognition import refusals
 from onnxnms.recognition.anchors import missing_anchors, parse_anchors, with_anchors
-from onnxnms.recognition.choice import Candidate, candidates_of, fitting, nearest
+from onnxnms.recognition.choice import Hypothesis, fitting, hypotheses_of, nearest
 from onnxnms.recognition.heads import final_head, warn_of_coarse_scores
 from onnxnms.recognition.metadata import read_metadata
 from onnxnms.recognition.probe import Probe, run_probe
 from onnxnms.recognition.reading import Reading
+from onnxnms.spec.layouts import Head, Layout
+from onnxnms.spec.layouts.families import Form, families, find_family
+from onnxnms.spec.layouts.toml import read_layout
 
 
 class Recognition(NamedTuple):
@@ -36,7 +36,7 @@ def recognise(
     """
     given = None if layout is None else _family_or_file(layout)
     pairs = None if anchors is None else parse_anchors(anchors)
-    refusals.refuse_suppressed(model)
+    refusals.refuse_patched(model)
     metadata = read_metadata(model.metadata_props)
     if metadata.nms_free and not isinstance(given, Layout):
         raise refusals.declared_nms_free()
@@ -47,8 +47,8 @@ def recognise(
         chosen = _from_file(probe, given, name)
     else:
         forms = given or automatic_forms()
-        candidates = candidates_of(with_anchors(forms, pairs) if pairs else forms, probe)
-        chosen = _of_family(probe, given, candidates) if given else _only_fit(probe, candidates)
+        hypotheses = hypotheses_of(with_anchors(forms, pairs) if pairs else forms, probe)
+        chosen = _of_family(probe, given, hypotheses) if given else _only_fit(probe, hypotheses)
     _check_anchors(chosen.reading, pairs)
     head = final_head(chosen.reading, name if given else "the recognised layout")
 
@@ -89,9 +89,9 @@ def _family_or_file(layout: PathLike | Layout) -> tuple[Form, ...] | Layout:
     return read_layout(Path(layout))
 
 
-def _only_fit(probe: Probe, candidates: list[Candidate]) -> Candidate:
+def _only_fit(probe: Probe, hypotheses: list[Hypothesis]) -> Hypothesis:
     refusals.refuse_nms_free(probe)
-    fits = fitting(candidates)
+    fits = fitting(hypotheses)
     # A host may give its maps beside the boxes that it decodes from them.
     decoded = [fit for fit in fits if "geometry" in fit.support]
     short_of_anchors = [fit for fit in fits if fit.reading.form and fit.reading.form.needs_anchors]
@@ -99,14 +99,14 @@ def _only_fit(probe: Probe, candidates: list[Candidate]) -> Candidate:
         case [only]:
             return only
         case []:
-            raise refusals.none_fits(probe, candidates)
+            raise refusals.none_fits(probe, hypotheses)
         case several:
             raise refusals.several_fit(probe, several)
 
 
-def _of_family(probe: Probe, forms: tuple[Form, ...], candidates: list[Candidate]) -> Candidate:
-    if candidates:
-        return nearest(candidates)
+def _of_family(probe: Probe, forms: tuple[Form, ...], hypotheses: list[Hypothesis]) -> Hypothesis:
+    if hypotheses:
+        return nearest(hypotheses)
     if not any(array.dtype.kind == "f" for array in probe.outputs.values()):
         raise refusals.integer_outputs(probe)
     form = forms[0]
@@ -123,13 +123,13 @@ def _of_family(probe: Probe, forms: tuple[Form, ...], candidates: list[Candidate
     )
 
 
-def _from_file(probe: Probe, layout: Layout, path: str) -> Candidate:
+def _from_file(probe: Probe, layout: Layout, path: str) -> Hypothesis:
     parts = {"layout": layout, "tensors": tuple(probe.specs.values()), "image": probe.image}
     unstated = "" if "axes" in layout.model_fields_set else " (where axes is not given, so is BNC)"
     head = Head.checked(parts, path + unstated)
     if any(probe.outputs[name].dtype.kind != "f" for name in layout.tensor_names):
         raise refusals.integer_outputs(probe)
-    return Candidate(Reading(probe, head))
+    return Hypothesis(Reading(probe, head))
 
 
 def _check_anchors(reading: Reading, pairs: list[tuple[float, float]] | None) -> None:

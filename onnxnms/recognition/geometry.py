@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.layouts import BoxField
-from onnxnms.recognition.origins import Array
-from onnxnms.recognition.reading import Cells
+from onnxnms.recognition.reading import TracedCells
+from onnxnms.spec.layouts import BoxField
+from onnxnms.spec.records import Array
 
 _FEWEST_CELLS = 4  # along a side, for a slope to mean anything
 
@@ -34,7 +34,7 @@ class Geometry(NamedTuple):
     style: BoxStyle | None
 
 
-def measure_boxes(boxes: Array, cells: Cells, size: tuple[int, int]) -> Geometry | None:
+def measure_boxes(boxes: Array, cells: TracedCells, size: tuple[int, int]) -> Geometry | None:
     """Compare boxes [N, 4] with their cells, on the finest map. None if that is too small."""
     finest = _finest(boxes, cells, size)
     if finest is None:
@@ -50,14 +50,14 @@ def measure_boxes(boxes: Array, cells: Cells, size: tuple[int, int]) -> Geometry
     return Geometry(False, None)
 
 
-def points_follow_cells(points: Array, cells: Cells, size: tuple[int, int]) -> bool | None:
+def points_follow_cells(points: Array, cells: TracedCells, size: tuple[int, int]) -> bool | None:
     """Whether points [N, 2] are in pixels. None if the map is too small to tell."""
     finest = _finest(points, cells, size)
     return None if finest is None else _in_step(*finest[:2])
 
 
 def _finest(
-    values: Array, cells: Cells, size: tuple[int, int]
+    values: Array, cells: TracedCells, size: tuple[int, int]
 ) -> tuple[Array, Array, float] | None:
     """The values on the finest map, the centres of their cells in pixels, and its stride."""
     rows, columns = max(cells.levels)

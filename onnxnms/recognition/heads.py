@@ -1,12 +1,13 @@
 """From the chosen reading of a probe run to the head that holds for every run."""
 
 from onnxnms.errors import warn
-from onnxnms.layouts import Head, ImageInput, TensorSpec
-from onnxnms.layouts.head import Size, fixed
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared
 from onnxnms.recognition.preprocessing import suited_to_host
 from onnxnms.recognition.reading import Reading
-from onnxnms.runtime.feeds import declared, image_input
-from onnxnms.scopes import required_inputs
+from onnxnms.runtime.feeds import image_input
+from onnxnms.spec.layouts import Head, ImageInput, TensorSpec
+from onnxnms.spec.layouts.head import Dimension, fixed
 
 # After these, a size may depend on what is in the picture.
 _SELECTING = {"NonZero", "Compress", "NonMaxSuppression", "Unique"}
@@ -69,13 +70,13 @@ def _spec(reading: Reading, image: ImageInput | None, name: str, axes: str) -> T
         [image.shape] if image else [declared(v).shape for v in required_inputs(probe.model.graph)]
     )
     batched = image is None or "B" in image.axes
-    batch: Size = next((s[0] for s in inputs if batched and s and fixed(s[0]) is None), 1)
+    batch: Dimension = next((s[0] for s in inputs if batched and s and fixed(s[0]) is None), 1)
     size_is_open = any(None in map(fixed, shape[batched:]) for shape in inputs)
     selects = any(node.op_type in _SELECTING for node in probe.nodes_before[name])
     if image is None and axes == "NC":
         size_is_open |= batch != 1
 
-    def size(axis: str, stated: Size, measured: Size) -> Size:
+    def size(axis: str, stated: Dimension, measured: Dimension) -> Dimension:
         symbol = stated if isinstance(stated, str) else None
         if axis == "B" and batch != 1:
             return batch or symbol

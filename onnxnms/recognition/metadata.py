@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from onnxnms.errors import warn
-from onnxnms.layouts.preprocessing import LONGEST_SIDE
+from onnxnms.spec.layouts.preprocessing import LONGEST_SIDE
 
 LONGEST_VALUE = 1 << 20  # characters: the names of 20,000 classes take half of it
 

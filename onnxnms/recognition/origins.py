@@ -6,16 +6,15 @@ convolution's map, the element's place in it is the anchor's cell.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
-from onnxnms.recognition.sites.flow import closure
-from onnxnms.scopes import bodies
+from onnxnms.onnx_utils.flow import closure
+from onnxnms.onnx_utils.scopes import bodies
+from onnxnms.spec.records import Array
 
-Array = NDArray[Any]
 # step: the coarsest quantisation since the activation.
 ELEMENT = np.dtype([("source", "u4"), ("index", "u4"), ("activation", "u4"), ("step", "f4")])
 ACTIVATIONS = ("none", "sigmoid", "softmax")
@@ -29,7 +28,7 @@ _MOVING = _CONVERSIONS | _RESHAPES | _REARRANGING | _ACTIVATING.keys()
 _LEAST_STRIDE = 4
 
 
-class Source(NamedTuple):
+class SourceTensor(NamedTuple):
     """A tensor that is not another one, moved.
 
     convolution: as a convolution gives it, or with a learnt bias and scale.
@@ -39,7 +38,7 @@ class Source(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Tail:
+class DataMoves:
     """The operators at a host's end that only move data."""
 
     def __init__(self, graph: ir.Graph) -> None:
@@ -59,9 +58,9 @@ class Tail:
         values = (value for node in self._nodes for value in (*node.inputs, *node.outputs))
         return [v.name for v in dict.fromkeys(values) if v and v.name and not v.is_initializer()]
 
-    def trace(self, run: Mapping[str, Array]) -> tuple[dict[str, Array], list[Source]]:
+    def trace(self, run: Mapping[str, Array]) -> tuple[dict[str, Array], list[SourceTensor]]:
         """Return an array of ELEMENT for each output, and the sources that those refer to."""
-        sources: list[Source] = []
+        sources: list[SourceTensor] = []
         elements: dict[ir.Value, Array] = {}
 
         def contents(value: ir.Value | None) -> Array:
@@ -75,7 +74,7 @@ class Tail:
                 own = elements[value] = np.zeros(shape, ELEMENT)
                 own["source"] = len(sources)
                 own["index"] = np.arange(own.size, dtype="u4").reshape(shape)
-                sources.append(Source(self._kind(value), shape))
+                sources.append(SourceTensor(self._kind(value), shape))
             return elements[value]
 
         last_reader = {value: node for node in self._nodes for value in _data_inputs(node)}

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxnms.layouts import BoxField, Layout, ScoreField
-from onnxnms.layouts.layout import Axes
 from onnxnms.recognition.probe import Probe
-from onnxnms.recognition.reading import Cells, runs, traced_cells
+from onnxnms.recognition.reading import TracedCells, runs, traced_cells
+from onnxnms.spec.layouts import BoxField, Layout, ScoreField
+from onnxnms.spec.layouts.layout import Axes
 
 _AXES_BY_RANK: dict[int, tuple[Axes, ...]] = {
     2: ("NC",),
@@ -44,7 +44,7 @@ def skeleton(probe: Probe) -> Layout:
     )
 
 
-def _likely_axes(probe: Probe, name: str) -> tuple[Axes, Cells | None] | None:
+def _likely_axes(probe: Probe, name: str) -> tuple[Axes, TracedCells | None] | None:
     array = probe.outputs[name]
     if array.dtype.kind != "f" or not array.size or array.ndim not in _AXES_BY_RANK:
         return None

@@ -2,11 +2,11 @@
 
 import onnx_ir as ir
 
-from onnxnms.layouts import ImageInput, Preprocessing
-from onnxnms.layouts.families import families
+from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.recognition.metadata import Metadata, read_metadata
 from onnxnms.runtime.feeds import image_input
-from onnxnms.scopes import required_inputs
+from onnxnms.spec.layouts import ImageInput, Preprocessing
+from onnxnms.spec.layouts.families import families
 
 _RTMDET = Preprocessing(
     resize="pad",

@@ -11,12 +11,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import ImageInput, TensorSpec
+from onnxnms.onnx_utils.flow import upstream
 from onnxnms.recognition.metadata import Metadata
-from onnxnms.recognition.origins import Array, Source, Tail
-from onnxnms.recognition.sites.flow import upstream
+from onnxnms.recognition.origins import DataMoves, SourceTensor
 from onnxnms.runtime import RunError, open_session
 from onnxnms.runtime.feeds import image_input, make_feeds
+from onnxnms.spec.layouts import ImageInput, TensorSpec
+from onnxnms.spec.records import Array
 
 # For a host that leaves its size open. Unequal sides tell x from y, and both divide by 128.
 PROBE_SIZE = (256, 384)
@@ -26,7 +27,7 @@ _LARGEST_STRIDE = 256
 MOST_ELEMENTS = 1 << 28  # of one output: 1 GB in float32
 
 
-class Rows(NamedTuple):
+class OutputTable(NamedTuple):
     """One output of the first image as [anchors, channels]."""
 
     values: Array
@@ -40,8 +41,8 @@ class Probe:
     image: ImageInput | None  # with the shape that was fed
     outputs: dict[str, Array]
     elements: dict[str, Array]
-    sources: list[Source]
-    _rows: dict[tuple[str, str, int], Rows] = field(default_factory=dict)
+    sources: list[SourceTensor]
+    _rows: dict[tuple[str, str, int], OutputTable] = field(default_factory=dict)
 
     @functools.cached_property
     def size(self) -> tuple[int, int] | None:
@@ -78,10 +79,10 @@ class Probe:
         """The types of the operators that the outputs depend on."""
         return {node.op_type for nodes in self.nodes_before.values() for node in nodes}
 
-    def rows(self, name: str, axes: str, width: int) -> Rows:
+    def rows(self, name: str, axes: str, width: int) -> OutputTable:
         if (key := (name, axes, width)) not in self._rows:
             arrays = (self.outputs[name], self.elements[name])
-            self._rows[key] = Rows(*(_as_rows(array, axes, width) for array in arrays))
+            self._rows[key] = OutputTable(*(_as_rows(array, axes, width) for array in arrays))
         return self._rows[key]
 
     @functools.cached_property
@@ -102,7 +103,7 @@ class Probe:
 def run_probe(model: ir.Model, metadata: Metadata) -> Probe:
     if model.functions:  # they would hide the head's operators
         model = InlinePass()(model.clone()).model
-    tail = Tail(model.graph)
+    tail = DataMoves(model.graph)
     try:
         image, run = _run(model, tail.needed_values, metadata)
     except RunError as error:

@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.layouts import Field, Grid, Head, Layout
-from onnxnms.layouts.families import Form
-from onnxnms.recognition.origins import ACTIVATIONS, Array, Source
-from onnxnms.recognition.probe import Probe, Rows
+from onnxnms.recognition.origins import ACTIVATIONS, SourceTensor
+from onnxnms.recognition.probe import OutputTable, Probe
+from onnxnms.spec.layouts import Field, Grid, Head, Layout
+from onnxnms.spec.layouts.families import Form
+from onnxnms.spec.records import Array
 
 
 class Origin(NamedTuple):
     """Where a channel comes from, at the first anchor."""
 
     number: int  # of the source
-    source: Source
+    source: SourceTensor
     activation: str
     is_map: bool
 
@@ -34,7 +35,7 @@ class Origin(NamedTuple):
         return what if self.activation == "none" else f"a {self.activation} of {what}"
 
 
-class Cells(NamedTuple):
+class TracedCells(NamedTuple):
     """For each anchor, its cell and the size of the map that holds it."""
 
     x: Array
@@ -43,7 +44,7 @@ class Cells(NamedTuple):
     columns: Array
 
     @classmethod
-    def of_grid(cls, grid: Grid, size: tuple[int, int]) -> "Cells":
+    def of_grid(cls, grid: Grid, size: tuple[int, int]) -> "TracedCells":
         levels = []
         for (rows, columns), count in zip(grid.map_sizes(*size), grid.anchor_counts, strict=True):
             cells = np.arange(rows * columns)
@@ -81,7 +82,7 @@ class Reading:
     def layout(self) -> Layout:
         return self.head.layout
 
-    def rows(self, field: Field, level: int = 0) -> Rows:
+    def rows(self, field: Field, level: int = 0) -> OutputTable:
         """All channels of one of a field's tensors."""
         width = self.head.tensor_width(field, level)
         assert width is not None
@@ -103,7 +104,7 @@ class Reading:
         return [origin for origin, _ in runs(self.probe, self.elements(field))]
 
     @functools.cached_property
-    def cells(self) -> Cells | None:
+    def cells(self) -> TracedCells | None:
         """The cells that the scores come from, if they all come from maps."""
         scores = self.layout.scores
         first_channel = _channels(scores).start or 0
@@ -127,7 +128,7 @@ def runs(probe: Probe, elements: Array) -> list[tuple[Origin, int]]:
     return found
 
 
-def traced_cells(probe: Probe, elements: Array) -> Cells | None:
+def traced_cells(probe: Probe, elements: Array) -> TracedCells | None:
     """The cells that one channel of all anchors comes from, if it fills whole maps."""
     sizes = np.zeros((len(probe.sources), 2), np.int64)
     for number in np.unique(elements["source"]):
@@ -135,7 +136,9 @@ def traced_cells(probe: Probe, elements: Array) -> Cells | None:
             return None
         sizes[number] = probe.sources[number].shape[2:]
     rows, columns = sizes[elements["source"]].T
-    cells = Cells(elements["index"] % columns, elements["index"] // columns % rows, rows, columns)
+    cells = TracedCells(
+        elements["index"] % columns, elements["index"] // columns % rows, rows, columns
+    )
     filled = sum(rows * columns * count for (rows, columns), count in cells.levels.items())
     on_last_row = cells.y == rows - 1  # one cell's channels, read as anchors, never get there
     return cells if filled == len(elements) and on_last_row.any() else None

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import Layout
-from onnxnms.manifest import METADATA_KEY, PREFIX
-from onnxnms.recognition.choice import Candidate, nearest
+from onnxnms.errors import OnnxNmsError, listed
+from onnxnms.recognition.choice import Hypothesis, nearest
 from onnxnms.recognition.geometry import BoxStyle
 from onnxnms.recognition.outline import outline, skeleton
 from onnxnms.recognition.probe import Probe
-from onnxnms.recognition.sites import find_sites
+from onnxnms.spec.layouts import Layout
+from onnxnms.spec.manifest import METADATA_KEY, PREFIX
 
-_MOST_LISTED = 6
 _NMS_FREE = (
     "the model is NMS-free (end-to-end): {}, so its detections are final and there is nothing to "
     "suppress; use it as it is"
@@ -28,26 +26,19 @@ class UnknownLayoutError(OnnxNmsError):
     draft: Layout | None = None
 
 
-def unknown(message: str, probe: Probe, best: Candidate | None = None) -> UnknownLayoutError:
+def unknown(message: str, probe: Probe, best: Hypothesis | None = None) -> UnknownLayoutError:
     error = UnknownLayoutError(message)
     error.outline = tuple(outline(probe))
     error.draft = best.reading.layout.replace(family="custom") if best else skeleton(probe)
     return error
 
 
-def refuse_suppressed(model: ir.Model) -> None:
-    """Refuse a host whose detections have been through NMS."""
+def refuse_patched(model: ir.Model) -> None:
     # Other nodes of ours may stay in a host whose opset was raised.
     counters = (value.producer() for value in model.graph.outputs if value.name == "num_detections")
     ours = any(node and (node.name or "").startswith(PREFIX) for node in counters)
     if ours or METADATA_KEY in model.metadata_props:
         raise OnnxNmsError("the model is already patched by onnxnms; start from the original")
-    if sites := [site for site in find_sites(model) if site.role != "proposal"]:
-        nodes = _listed([f"{site.operator} {site.name!r}" for site in sites])
-        raise OnnxNmsError(
-            f"the model already has NMS inside ({nodes}); give --replace-nms (replace_nms=True) "
-            "to turn it into Soft-NMS, or export the model without NMS"
-        )
 
 
 def declared_nms_free() -> OnnxNmsError:
@@ -69,17 +60,17 @@ def refuse_nms_free(probe: Probe) -> None:
     raise OnnxNmsError(f"{_NMS_FREE.format(reason)}, or give --layout if it does need NMS")
 
 
-def none_fits(probe: Probe, candidates: Sequence[Candidate]) -> OnnxNmsError:
+def none_fits(probe: Probe, hypotheses: Sequence[Hypothesis]) -> OnnxNmsError:
     arrays, seen = probe.outputs.values(), describe_outputs(probe)
     flat = all(sum(length > 1 for length in array.shape[1:]) <= 1 for array in arrays)
-    if probe.metadata.task == "classify" or (flat and not candidates and len(arrays) <= 2):
+    if probe.metadata.task == "classify" or (flat and not hypotheses and len(arrays) <= 2):
         return OnnxNmsError(
             f"the model is not an object detector: {seen}, with no boxes, as a classifier's; "
             "give a detector"
         )
-    if not candidates and any(array.dtype.kind in "iu" and array.ndim > 2 for array in arrays):
+    if not hypotheses and any(array.dtype.kind in "iu" and array.ndim > 2 for array in arrays):
         return integer_outputs(probe)
-    if contradicted := [each for each in candidates if each.is_confirmed]:
+    if contradicted := [each for each in hypotheses if each.is_confirmed]:
         best = nearest(contradicted)
         family, why = best.reading.layout.family, " and ".join(best.said("against")[:2])
         return unknown(
@@ -91,17 +82,17 @@ def none_fits(probe: Probe, candidates: Sequence[Candidate]) -> OnnxNmsError:
     return unknown(f"no known layout fits: {seen}; if it is a detector, {_DESCRIBE_IT}", probe)
 
 
-def several_fit(probe: Probe, candidates: Sequence[Candidate]) -> OnnxNmsError:
-    layouts = [candidate.reading.layout for candidate in candidates]
+def several_fit(probe: Probe, hypotheses: Sequence[Hypothesis]) -> OnnxNmsError:
+    layouts = [hypothesis.reading.layout for hypothesis in hypotheses]
     readings = [
-        f"{layout.family} ({_gist(layout, candidate.reading.head.class_count)})"
-        for layout, candidate in zip(layouts, candidates, strict=True)
+        f"{layout.family} ({_gist(layout, hypothesis.reading.head.class_count)})"
+        for layout, hypothesis in zip(layouts, hypotheses, strict=True)
     ]
     return unknown(
         f"more than one layout fits: {describe_outputs(probe)}, which can be read as "
-        f"{_listed(readings)}; choose with --layout NAME, or {_DESCRIBE_IT}",
+        f"{listed(readings)}; choose with --layout NAME, or {_DESCRIBE_IT}",
         probe,
-        candidates[0],
+        hypotheses[0],
     )
 
 
@@ -117,7 +108,7 @@ def describe_outputs(probe: Probe) -> str:
         f"{name!r} {'' if array.dtype.kind == 'f' else f'{array.dtype} '}{list(array.shape)}"
         for name, array in probe.outputs.items()
     ]
-    return f"its output{'s are' if len(described) > 1 else ' is'} {_listed(described)}"
+    return f"its output{'s are' if len(described) > 1 else ' is'} {listed(described)}"
 
 
 def _gist(layout: Layout, classes: int | None) -> str:
@@ -125,11 +116,6 @@ def _gist(layout: Layout, classes: int | None) -> str:
     others = [key for key in layout.fields if key not in ("box", "scores")]
     where = f"{layout.box.tensors[0]!r} as {layout.axes}"
     return ", ".join([where, str(box), *others, f"{classes} class{'es' * (classes != 1)}"])
-
-
-def _listed(items: Sequence[str]) -> str:
-    rest = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _has_queries(probe: Probe) -> bool:

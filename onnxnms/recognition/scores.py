@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxnms.layouts import Field
 from onnxnms.recognition.findings import Finding, either
-from onnxnms.recognition.origins import Array
 from onnxnms.recognition.reading import Reading
+from onnxnms.spec.layouts import Field
+from onnxnms.spec.records import Array
 
 _LOW_LOGIT = -2
 _SAMPLE_STEP = 7

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from onnxnms.layouts import Field
+from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.recognition.findings import Finding, either
 from onnxnms.recognition.reading import Reading
-from onnxnms.scopes import required_inputs
+from onnxnms.spec.layouts import Field
 
 # Each returns None where the host does not show it either way.
 SIGNS: dict[str, Callable[[Reading], Finding | None]] = {}

@@ -4,7 +4,7 @@ from onnxnms.reference.decode import Anchors, Predictions, decode, grid_anchors
 from onnxnms.reference.overlap import overlap
 from onnxnms.reference.suppress import (
     Candidates,
-    Detections,
+    Picks,
     decay,
     detect,
     find_candidates,
@@ -16,7 +16,7 @@ from onnxnms.reference.suppress import (
 __all__ = [
     "Anchors",
     "Candidates",
-    "Detections",
+    "Picks",
     "Predictions",
     "decay",
     "decode",

@@ -1,14 +1,13 @@
 """From a head's raw tensors to every anchor's box, scores and extras."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from onnxnms.layouts import Field, Grid, Head, KeypointField
-
-Array = NDArray[Any]
+from onnxnms.spec.layouts import Field, Grid, Head, KeypointField
+from onnxnms.spec.records import Array
 
 
 class Predictions(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxnms.reference.decode import Array
+from onnxnms.spec.records import Array
 
 PROB_IOU_EPSILON = 1e-7
 

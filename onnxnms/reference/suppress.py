@@ -1,13 +1,14 @@
 """Soft-NMS as Bodla et al. (2017) wrote it: one pick at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from onnxnms.options import HUGE, TINY, Suppression
-from onnxnms.reference.decode import Array, Predictions
+from onnxnms.reference.decode import Predictions
 from onnxnms.reference.overlap import overlap
+from onnxnms.spec.options import HUGE, TINY, Suppression
+from onnxnms.spec.records import Array
 
 
 class Candidates(NamedTuple):
@@ -19,7 +20,7 @@ class Candidates(NamedTuple):
     boxes: Array  # [n, 4] with ordered corners, or [n, 5] with the angle last
 
 
-class Detections(NamedTuple):
+class Picks(NamedTuple):
     """k picks, by falling score."""
 
     anchors: Array  # [k]
@@ -30,12 +31,12 @@ class Detections(NamedTuple):
 
 def detect(
     predictions: Predictions, options: Suppression, class_names: Sequence[str] | None = None
-) -> Detections:
+) -> Picks:
     """Return one image's final detections."""
     candidates = find_candidates(predictions, options, class_names)
     picks, scores = suppress(candidates, options)
     boxes = vote(candidates, picks, scores, options)
-    return Detections(candidates.anchors[picks], candidates.classes[picks], scores, boxes)
+    return Picks(candidates.anchors[picks], candidates.classes[picks], scores, boxes)
 
 
 def find_candidates(
@@ -78,11 +79,15 @@ def suppress(candidates: Candidates, options: Suppression) -> tuple[Array, Array
 
 def decay(overlaps: Array, options: Suppression) -> Array:
     """What a score is multiplied by, at each overlap with a pick."""
-    if options.method == "gaussian":
-        with np.errstate(over="ignore"):  # a tiny sigma; the factor is then rightly 0
-            return np.asarray(np.exp(-(overlaps**2) / max(options.sigma, TINY)))
-    lowered = 1 - overlaps if options.method == "linear" else np.zeros_like(overlaps)
-    return np.where(overlaps > options.iou_threshold, lowered, 1)
+    match options.method:
+        case "hard":
+            return np.where(overlaps > options.iou_threshold, np.zeros_like(overlaps), 1)
+        case "linear":
+            return np.where(overlaps > options.iou_threshold, 1 - overlaps, 1)
+        case "gaussian":
+            with np.errstate(over="ignore"):  # a tiny sigma; the factor is then rightly 0
+                return np.asarray(np.exp(-(overlaps**2) / max(options.sigma, TINY)))
+    assert_never(options.method)
 
 
 def vote(candidates: Candidates, picks: Array, scores: Array, options: Suppression) -> Array:

@@ -7,25 +7,13 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import ImageInput, TensorSpec
-from onnxnms.layouts.head import Size, fixed
-from onnxnms.scopes import required_inputs
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared
+from onnxnms.spec.layouts import ImageInput
+from onnxnms.spec.layouts.head import Dimension, fixed
 
 MOST_BANDS = 16  # of a multispectral picture
 OPEN_SIZE = 64  # fed for an open axis of an input that is neither a picture nor a batch
-
-
-def declared(value: ir.Value) -> TensorSpec:
-    """A value's name, type and shape as the file states them. Paddle writes -1 for open."""
-
-    def size(dim: int | ir.SymbolicDim) -> Size:
-        return (dim if dim >= 0 else None) if isinstance(dim, int) else dim.value
-
-    return TensorSpec(
-        name=value.name or "",
-        dtype=value.dtype.numpy().name if value.dtype else "float32",
-        shape=tuple(map(size, value.shape or ())),
-    )
 
 
 def image_input(model: ir.Model) -> ImageInput | None:
@@ -44,7 +32,7 @@ def image_input(model: ir.Model) -> ImageInput | None:
     return None
 
 
-def _picture_axes(shape: tuple[Size, ...]) -> str | None:
+def _picture_axes(shape: tuple[Dimension, ...]) -> str | None:
     sizes = [fixed(size) for size in shape]
     match sizes:
         case [_, 3, _, _]:

@@ -1,6 +1,7 @@
 """The adapter for onnxruntime, which runs in our own process."""
 
 import os
+import re
 from pathlib import Path
 
 import onnx
@@ -14,6 +15,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 _CPU = "CPUExecutionProvider"
+_TOO_NEW = "Unsupported model IR version|official support for domain ai.onnx is till"
 
 
 def open_onnxruntime(
@@ -32,6 +34,12 @@ def open_onnxruntime(
             proto.SerializeToString(), settings, providers=[chosen], enable_fallback=False
         )
     except Exception as error:  # onnxruntime's errors share no narrower base
+        if re.search(_TOO_NEW, str(error)):  # which is no fault of the model's
+            opset = next(each.version for each in proto.opset_import if not each.domain)
+            raise OnnxNmsError(
+                f"the model (opset {opset}, IR version {proto.ir_version}) is newer than "
+                f"onnxruntime {onnxruntime.__version__} knows; upgrade that, or use a lower opset"
+            ) from None
         raise RunError(f"onnxruntime cannot load the model: {error}") from None
     # A provider whose libraries are missing is listed as available, and then quietly left out.
     if chosen not in session.get_providers():

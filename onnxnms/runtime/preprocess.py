@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import ImageInput, Preprocessing
 from onnxnms.runtime.pictures import Picture
+from onnxnms.spec.layouts import ImageInput, Preprocessing
 
 DEFAULT_SIDE = 640  # where neither the model nor the preprocessing fixes one
 SIDE_STEP = 64  # an open side that is scaled stays a multiple of every usual stride

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
+from onnxnms.onnx_utils.walk import external_tensors
 from onnxnms.runtime.contract import Session
 from onnxnms.runtime.isolated import IsolatedSession
 from onnxnms.runtime.ort import open_onnxruntime
@@ -33,7 +34,7 @@ def open_session(
     runtime = _installed(runtime)
     if provider is not None and runtime != "onnxruntime":
         raise OnnxNmsError(f"provider goes with onnxruntime, not with {runtime}; leave it out")
-    proto, weights = with_outputs(model, expose), _external_weights(model)
+    proto, weights = with_outputs(model, expose), external_tensors(model)
     if runtime == "onnxruntime":
         folder = Path(weights[0].base_dir) if weights else None
         return open_onnxruntime(proto, folder, threads, provider)
@@ -63,8 +64,3 @@ def with_outputs(model: ir.Model, names: Sequence[str]) -> onnx.ModelProto:
         if name not in present
     )
     return proto
-
-
-def _external_weights(model: ir.Model) -> list[ir.ExternalTensor]:
-    tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
-    return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]

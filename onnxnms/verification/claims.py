@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxnms.manifest import Manifest
-from onnxnms.verification.rows import output_names
-
-_OUR_OUTPUTS = ("detection", "exact")  # how their names start
+from onnxnms.onnx_utils.walk import values_by_name
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.outputs import OUTPUTS, output_shapes
 
 
 def contradictions(model: ir.Model, manifest: Manifest) -> Iterator[str]:
     """Yield where the file lacks what its manifest promises, or has what that denies."""
     graph, options, layout = model.graph, manifest.options, manifest.head.layout
-    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    values = values_by_name(graph)
     inputs = {value.name: value for value in graph.inputs}
-    outputs, promised = [value.name or "" for value in graph.outputs], output_names(layout, options)
+    outputs = [value.name or "" for value in graph.outputs]
+    promised = output_shapes(manifest.head, options)
     is_tail = manifest.kind == "tail"
     for name in layout.tensor_names:
         if name not in (inputs if is_tail else values):
@@ -34,7 +34,7 @@ def contradictions(model: ir.Model, manifest: Manifest) -> Iterator[str]:
     yield from (f"the output {name!r} is missing" for name in promised if name not in outputs)
     known = {*promised, *manifest.host.outputs, *layout.tensor_names}
     for name in outputs:
-        if name.startswith(_OUR_OUTPUTS) and name not in known:
+        if name in OUTPUTS and name not in known:
             yield f"the manifest does not account for the output {name!r}"
     if "detections" in promised and "detections" in outputs[1:]:
         yield "Ultralytics reads the first output, and that is not 'detections'"

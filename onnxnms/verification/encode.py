@@ -5,8 +5,9 @@ Nothing rests on this being exact: what is expected of a graph is decoded from t
 
 import numpy as np
 
-from onnxnms.layouts import BoxField, Field, Layout
-from onnxnms.reference.decode import Anchors, Array
+from onnxnms.reference.decode import Anchors
+from onnxnms.spec.layouts import BoxField, Field, Layout
+from onnxnms.spec.records import Array
 
 _LOGIT_OF_ZERO = -120  # its exponential is 0 in float32
 

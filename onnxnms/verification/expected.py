@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.layouts import Layout
-from onnxnms.options import HUGE, TINY, Suppression
 from onnxnms.reference import Candidates, Predictions, find_candidates, score_floor
-from onnxnms.reference.decode import Array
-from onnxnms.verification.raw import RawBatch, Size
+from onnxnms.spec.layouts import Layout
+from onnxnms.spec.options import HUGE, TINY, Suppression
+from onnxnms.spec.records import Array
+from onnxnms.verification.raw import InputSize, RawBatch
 from onnxnms.verification.rounding import FUNCTION_ERROR, ROUNDING, SIGMOID_ERROR, Margins
 
 _DEEPEST_LOGARITHM = -np.log(TINY)
@@ -100,7 +100,7 @@ class _ScoreError(NamedTuple):
         return low**self.exponent * (1 - rounding), high**self.exponent * (1 + rounding)
 
 
-def _box_errors(layout: Layout, size: Size, boxes: Array) -> Array:
+def _box_errors(layout: Layout, size: InputSize, boxes: Array) -> Array:
     field, grid = layout.box, layout.grid
     reach = np.abs(boxes[:, :4]).max(axis=1, keepdims=True)
     side = (boxes[:, 2:4] - boxes[:, :2]).max(axis=1, keepdims=True)

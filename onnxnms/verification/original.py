@@ -7,11 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.manifest import Manifest
-from onnxnms.reference.decode import Array
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared
+from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session
-from onnxnms.runtime.feeds import declared
-from onnxnms.scopes import required_inputs
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.records import Array
 
 
 class Original:
@@ -26,7 +27,7 @@ class Original:
         self._old_names = {
             name: manifest.host.renamed.get(name, name) for name in self.shared_names
         }
-        values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+        values = values_by_name(model.graph)
         wanted = [*self._old_names.values(), *([manifest.image.name] if manifest.image else [])]
         if missing := [name for name in wanted if name not in values]:
             raise OnnxNmsError(

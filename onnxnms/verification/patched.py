@@ -8,19 +8,22 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import Head, TensorSpec
-from onnxnms.layouts.head import fixed
-from onnxnms.manifest import Manifest
-from onnxnms.reference.decode import Array
+from onnxnms.onnx_utils.cut import cut
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session, open_session
-from onnxnms.scopes import required_inputs
+from onnxnms.runtime.inputs import Given, Sources, made_up_input, read_inputs
+from onnxnms.spec.layouts import Head, TensorSpec
+from onnxnms.spec.layouts.head import fixed
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.outputs import output_shapes
+from onnxnms.spec.records import Array
 from onnxnms.verification.claims import contradictions
-from onnxnms.verification.cut import as_the_tail_reads, cut, with_float32_copies
-from onnxnms.verification.inputs import Given, Sources, made_up_input, read_inputs
+from onnxnms.verification.conversions import as_the_tail_reads, with_float32_copies
 from onnxnms.verification.original import Original
-from onnxnms.verification.raw import RawBatch, Size, misfit
+from onnxnms.verification.raw import InputSize, RawBatch, misfit
 from onnxnms.verification.report import Exactness, Report, Tally
-from onnxnms.verification.rows import Checked, check_batch, output_names
+from onnxnms.verification.rows import Checked, check_batch
 from onnxnms.verification.static import needs
 from onnxnms.verification.tail import check_scenes
 
@@ -36,8 +39,8 @@ class Verifier:
     ) -> None:
         self.model, self.manifest, self.options = model, manifest, manifest.options
         self.open = functools.partial(open_session, runtime=runtime, provider=provider)
-        self.values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
-        self.outputs = output_names(manifest.head.layout, self.options)
+        self.values = values_by_name(model.graph)
+        self.outputs = list(output_shapes(manifest.head, self.options))
         # Before a tail alone, the detector only supplies raw tensors, and any runtime will do.
         open_original = open_session if self._is_tail else self.open
         self.original = original and Original(original, manifest, open_original)
@@ -79,7 +82,7 @@ class Verifier:
         layout = stated.layout.with_tensors_renamed({old: s.name for old, s in specs.items()})
         return stated.replace(layout=layout, tensors=tuple(specs.values()))
 
-    def _check_tail(self, size: Size) -> None:
+    def _check_tail(self, size: InputSize) -> None:
         head = self.head
         tail = self.model if self._is_tail else cut(self.model, head.tensors, self.outputs)
         others = {value.name for value in required_inputs(tail.graph)} - set(
@@ -174,7 +177,7 @@ class Verifier:
     def _only_ours(self, session: Session) -> Session:
         return lambda feeds: {k: v for k, v in session(feeds).items() if k in self.outputs}
 
-    def _size_of(self, feeds: Mapping[str, Array]) -> Size:
+    def _size_of(self, feeds: Mapping[str, Array]) -> InputSize:
         image = self.manifest.image
         if image and image.name in feeds:
             height, width = (np.shape(feeds[image.name])[image.axes.index(axis)] for axis in "HW")

@@ -7,21 +7,21 @@ from typing import Self
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.layouts import Field, Grid, Head, ImageInput, TensorSpec
-from onnxnms.reference.decode import Array
+from onnxnms.spec.layouts import Field, Grid, Head, ImageInput, TensorSpec
+from onnxnms.spec.records import Array
 
-Size = tuple[int, int]  # height, width
+InputSize = tuple[int, int]  # height, width
 
 MOST_VALUES = 2**29  # in one raw tensor; a batch of 128 for YOLOv5 has half as many
 
 
 class RawBatch:
-    def __init__(self, head: Head, tensors: Mapping[str, Array], size: Size) -> None:
+    def __init__(self, head: Head, tensors: Mapping[str, Array], size: InputSize) -> None:
         self.head, self.size = head, size
         self.tensors = {name: tensors[name] for name in head.layout.tensor_names}
 
     @classmethod
-    def zeros(cls, head: Head, images: int, size: Size, classes: int) -> Self:
+    def zeros(cls, head: Head, images: int, size: InputSize, classes: int) -> Self:
         """`images`, `size` and `classes` fill in what the head's shapes leave open."""
         layout, tensors = head.layout, {}
         levels = max(len(field.tensors) for field in layout.fields.values())
@@ -96,7 +96,7 @@ def misfit(raw: RawBatch) -> str | None:
     """Say how tensors that came from outside contradict the head, if they do."""
     head = raw.head
     for name, tensor in raw.tensors.items():
-        if not fits(tensor, head.spec(name)):
+        if not head.spec(name).admits(tensor.shape):
             stated = list(head.spec(name).shape)
             return f"{name!r} has shape {list(tensor.shape)}, and the manifest says {stated}"
     specs = [TensorSpec(name=name, shape=tensor.shape) for name, tensor in raw.tensors.items()]
@@ -106,8 +106,3 @@ def misfit(raw: RawBatch) -> str | None:
     except OnnxNmsError as error:
         return f"the raw tensors do not fit the manifest's layout: {error}"
     return None
-
-
-def fits(array: Array, spec: TensorSpec) -> bool:
-    pairs = zip(array.shape, spec.shape, strict=False)
-    return array.ndim == len(spec.shape) and all(a == b for a, b in pairs if isinstance(b, int))

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxnms.options import TINY, Suppression
 from onnxnms.reference import Candidates, score_floor
-from onnxnms.reference.decode import Array
+from onnxnms.spec.options import TINY, Suppression
+from onnxnms.spec.records import Array
 from onnxnms.verification.report import Tally
 from onnxnms.verification.rounding import Margins, decay_bounds, overlap_bounds
 

@@ -1,12 +1,12 @@
-"""How far float32 arithmetic may stray from the float64 reference: every tolerance is here."""
+"""How far float32 arithmetic may stray from the float64 reference, one operation at a time."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from onnxnms.options import TINY, Suppression
 from onnxnms.reference import Candidates, decay, overlap
-from onnxnms.reference.decode import Array
+from onnxnms.spec.options import TINY, Suppression
+from onnxnms.spec.records import Array
 
 # The relative error of one float32 operation.
 ROUNDING = 2.0**-24

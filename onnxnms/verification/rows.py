@@ -5,32 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.layouts import Layout
-from onnxnms.options import Options
 from onnxnms.reference import Predictions, decode
-from onnxnms.reference.decode import Array
+from onnxnms.spec.layouts import Layout
+from onnxnms.spec.options import Options
+from onnxnms.spec.outputs import EXTRAS, OUTPUTS, output_shapes
+from onnxnms.spec.records import Array
 from onnxnms.verification.expected import Expected, expect
-from onnxnms.verification.raw import RawBatch, Size
+from onnxnms.verification.raw import InputSize, RawBatch
 from onnxnms.verification.replay import Mismatch, Replay
 from onnxnms.verification.report import Tally
 from onnxnms.verification.rounding import ROUNDING, SIGMOID_ERROR
 from onnxnms.verification.static import check_inexact
 from onnxnms.verification.voting import may_be_voted, voted_bounds
 
-Rows = Mapping[str, Array]  # one image's outputs, without the batch axis
-
-INTEGER_OUTPUTS = ("num_detections", "detection_classes", "detection_indices", "exact")
-_EXTRAS = ("keypoints", "mask_coefficients", "angles")
-
-
-def output_names(layout: Layout, options: Options) -> list[str]:
-    columns = ["boxes", "scores", "classes", "indices", *(e for e in _EXTRAS if e in layout.fields)]
-    return [
-        *["detections"] * (options.output_format == "ultralytics"),
-        "num_detections",
-        *(f"detection_{column}" for column in columns),
-        *["exact"] * options.static,
-    ]
+ImageOutputs = Mapping[str, Array]  # one image's outputs, without the batch axis
 
 
 class Checked(NamedTuple):
@@ -39,7 +27,9 @@ class Checked(NamedTuple):
     exact: bool = False
 
 
-def check_batch(outputs: Rows, raw: RawBatch, options: Options, count: int) -> list[Checked]:
+def check_batch(
+    outputs: ImageOutputs, raw: RawBatch, options: Options, count: int
+) -> list[Checked]:
     """Check the first `count` images of a batch."""
     has_batch = raw.head.layout.axes_of(raw.head.layout.scores) != "NC"
     batch = len(raw.tensors[raw.head.layout.scores.tensors[0]]) if has_batch else 1
@@ -59,11 +49,11 @@ def check_batch(outputs: Rows, raw: RawBatch, options: Options, count: int) -> l
 
 
 def _check_image(
-    rows: Rows, expected: Expected, raw: RawBatch, image: int, options: Options
+    rows: ImageOutputs, expected: Expected, raw: RawBatch, image: int, options: Options
 ) -> Tally:
     count = 0
     try:
-        _check_shapes(rows, expected.predictions, options)
+        _check_shapes(rows, output_shapes(raw.head, options))
         count = _count_real_rows(rows, options)
         real = {name: values[:count] for name, values in rows.items()}
         picks = _find_picks(real, expected, options)
@@ -83,22 +73,15 @@ def _check_image(
     return tally
 
 
-def _check_shapes(rows: Rows, predictions: Predictions, options: Options) -> None:
-    extras = {f"detection_{key}": getattr(predictions, key) for key in _EXTRAS}
-    widths = {name: values.shape[1:] for name, values in extras.items() if values is not None}
-    widths["detections"] = (6 + sum(int(np.prod(width)) for width in widths.values()),)
-    widths["detection_boxes"] = (4,)
+def _check_shapes(rows: ImageOutputs, shapes: Mapping[str, tuple[int, ...]]) -> None:
     for name, values in rows.items():
-        is_single = name in ("num_detections", "exact")
-        shape = (1,) if is_single else (options.max_detections, *widths.get(name, ()))
-        if values.shape != shape:
+        if values.shape != (shape := shapes[name]):
             raise Mismatch(f"{name} has shape {list(values.shape)} an image, not {list(shape)}")
-        dtype = "int32" if name in INTEGER_OUTPUTS else "float32"
-        if values.dtype != dtype:
-            raise Mismatch(f"{name} is {values.dtype}, not {dtype}")
+        if values.dtype != OUTPUTS[name].dtype:
+            raise Mismatch(f"{name} is {values.dtype}, not {OUTPUTS[name].dtype}")
 
 
-def _count_real_rows(rows: Rows, options: Options) -> int:
+def _count_real_rows(rows: ImageOutputs, options: Options) -> int:
     count = int(rows["num_detections"][0])
     real = int((rows["detection_indices"] >= 0).sum())
     if count != real:
@@ -106,13 +89,13 @@ def _count_real_rows(rows: Rows, options: Options) -> int:
     if options.static and rows["exact"][0] not in (0, 1):
         raise Mismatch(f"exact is {rows['exact'][0]}, neither 0 nor 1")
     for name, values in rows.items():
-        filler = -1 if name in INTEGER_OUTPUTS else 0
-        if name.startswith("detection") and (values[count:] != filler).any():
+        filler = OUTPUTS[name].padding
+        if filler is not None and (values[count:] != filler).any():
             raise Mismatch(f"the padding of {name}, from row {count} on, is not {filler}")
     return count
 
 
-def _find_picks(real: Rows, expected: Expected, options: Options) -> Array:
+def _find_picks(real: ImageOutputs, expected: Expected, options: Options) -> Array:
     """Each row's position among the candidates."""
     anchors, classes = real["detection_indices"].astype(np.int64), real["detection_classes"]
     class_count, candidates = expected.predictions.scores.shape[1], expected.candidates
@@ -126,7 +109,7 @@ def _find_picks(real: Rows, expected: Expected, options: Options) -> Array:
     return np.asarray(picks)
 
 
-def _check_boxes(real: Rows, replay: Replay) -> None:
+def _check_boxes(real: ImageOutputs, replay: Replay) -> None:
     boxes = real["detection_boxes"]
     if "detection_angles" in real:
         boxes = np.column_stack([boxes, real["detection_angles"]])
@@ -143,7 +126,7 @@ def _check_boxes(real: Rows, replay: Replay) -> None:
 
 
 def _check_extras(
-    real: Rows, predictions: Predictions, replay: Replay, layout: Layout, size: Size
+    real: ImageOutputs, predictions: Predictions, replay: Replay, layout: Layout, size: InputSize
 ) -> None:
     for key in ("keypoints", "mask_coefficients"):
         if (field := layout.fields.get(key)) is None:
@@ -159,7 +142,7 @@ def _check_extras(
         _require(_agree(found, wanted, errors), key.replace("_", " "), found, wanted, replay)
 
 
-def _check_ultralytics(real: Rows, replay: Replay) -> None:
+def _check_ultralytics(real: ImageOutputs, replay: Replay) -> None:
     """`detections` only repeats the standard outputs, which have been checked."""
     boxes = real["detection_boxes"].astype(np.float64)
     count, errors = len(boxes), np.zeros(real["detections"].shape)
@@ -168,8 +151,8 @@ def _check_ultralytics(real: Rows, replay: Replay) -> None:
     if "detection_angles" in real:
         errors[:, :4] = 4 * ROUNDING * np.abs(boxes).max(axis=1, keepdims=True)
         boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-    names = ("scores", "classes", *_EXTRAS)
-    columns = (real[key].reshape(count, -1) for n in names if (key := f"detection_{n}") in real)
+    names = ("detection_scores", "detection_classes", *EXTRAS)
+    columns = (real[name].reshape(count, -1) for name in names if name in real)
     found, wanted = real["detections"], np.hstack([boxes, *columns])
     _require(_agree(found, wanted, errors), "detections row", found, wanted, replay)
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.layouts import Field
-from onnxnms.options import Options
 from onnxnms.reference import grid_anchors, score_floor
-from onnxnms.reference.decode import Anchors, Array
+from onnxnms.reference.decode import Anchors
+from onnxnms.spec.layouts import Field
+from onnxnms.spec.options import Options
+from onnxnms.spec.records import Array
 from onnxnms.verification.encode import (
     before_activation,
     encode_boxes,

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.options import HUGE, MOST_CANDIDATES, MOST_ROUNDS, Options
 from onnxnms.reference import (
     Candidates,
     Predictions,
@@ -14,7 +13,8 @@ from onnxnms.reference import (
     score_floor,
     suppress,
 )
-from onnxnms.reference.decode import Array
+from onnxnms.spec.options import HUGE, MOST_CANDIDATES, MOST_ROUNDS, Options
+from onnxnms.spec.records import Array
 from onnxnms.verification.expected import Expected
 from onnxnms.verification.raw import RawBatch
 from onnxnms.verification.replay import PAIRS_AT_ONCE, Mismatch
@@ -71,7 +71,7 @@ def _rounds_surely_suffice(expected: Expected, rows: int, options: Options) -> b
 
 def _are_neighbours(overlaps: Array, classes: Array, rows: Array, options: Options) -> Array:
     """[rows, n]: the other boxes that each of some boxes decays."""
-    touch = overlaps > (0 if options.method == "gaussian" else options.iou_threshold)
+    touch = overlaps > (options.iou_threshold if options.decay_parameter == "iou_threshold" else 0)
     compete = (classes[rows, None] == classes) | options.class_agnostic
     return np.asarray(touch & compete & (rows[:, None] != np.arange(len(classes))))
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.layouts import Head
-from onnxnms.layouts.head import fixed
-from onnxnms.options import Options
-from onnxnms.reference.decode import Array
 from onnxnms.runtime import Session
-from onnxnms.verification.raw import RawBatch, Size
+from onnxnms.spec.layouts import Head
+from onnxnms.spec.layouts.head import fixed
+from onnxnms.spec.options import Options
+from onnxnms.spec.records import Array
+from onnxnms.verification.raw import InputSize, RawBatch
 from onnxnms.verification.report import Tally
 from onnxnms.verification.rows import check_batch
 from onnxnms.verification.scenes import SCENES, Scene, paint
@@ -22,12 +22,18 @@ _OPEN_CLASS_COUNT = 5
 
 class _Run(NamedTuple):
     scenes: tuple[Scene, ...]  # one for each image of the batch
-    size: Size
+    size: InputSize
     changes: Mapping[str, float]  # of the tunable inputs
 
 
 def check_scenes(
-    session: Session, head: Head, options: Options, *, feeds_image: bool, can_tune: bool, size: Size
+    session: Session,
+    head: Head,
+    options: Options,
+    *,
+    feeds_image: bool,
+    can_tune: bool,
+    size: InputSize,
 ) -> Tally:
     """`size` is the one at which the detector is known to run."""
     tally, seeds = Tally(), itertools.count()
@@ -48,7 +54,7 @@ def check_scenes(
     return tally
 
 
-def _runs(head: Head, changes: Mapping[str, float], size: Size) -> Iterator[_Run]:
+def _runs(head: Head, changes: Mapping[str, float], size: InputSize) -> Iterator[_Run]:
     batch = fixed(head.batch)
     scenes, sizes = itertools.cycle(SCENES), itertools.cycle(_sizes(head, size))
     for images in [batch] * math.ceil(len(SCENES) / batch) if batch else (3, 1, 3):
@@ -67,7 +73,7 @@ def _other_values(options: Options) -> dict[str, float]:
     }
 
 
-def _sizes(head: Head, usual: Size) -> list[Size]:
+def _sizes(head: Head, usual: InputSize) -> list[InputSize]:
     """Where the size is open: a wide one, and a small, tall one that no stride divides."""
     if head.image and (head.input_size or head.anchor_count):
         return [usual]
@@ -77,7 +83,7 @@ def _sizes(head: Head, usual: Size) -> list[Size]:
     return [(height or choice[0], width or choice[1]) for choice in choices]
 
 
-def _blank_image(head: Head, images: int, size: Size) -> Array:
+def _blank_image(head: Head, images: int, size: InputSize) -> Array:
     """The tail reads only its shape."""
     image = head.image
     assert image is not None

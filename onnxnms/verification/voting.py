@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxnms.reference.decode import Array
+from onnxnms.spec.records import Array
 from onnxnms.verification.replay import PAIRS_AT_ONCE, Replay
 from onnxnms.verification.rounding import ROUNDING, overlap_bounds
 

@@ -7,20 +7,19 @@ import cv2
 import numpy as np
 import onnx_ir as ir
 
-from onnxnms.graph.bounds import cheap_bounds
-from onnxnms.graph.candidates import gather_candidates
-from onnxnms.graph.control import loop
-from onnxnms.graph.decay import joint_factors
-from onnxnms.graph.decode import class_channels, decode_corners
-from onnxnms.graph.dsl import Tensor, call, constant, op, positions_of
-from onnxnms.graph.overlap import overlaps
-from onnxnms.graph.portable import empty
+from onnxnms.graph.head.bounds import cheap_bounds
+from onnxnms.graph.head.decode import class_channels, decode_corners
+from onnxnms.graph.head.tables import AnchorValues, RawHead, read_head
+from onnxnms.graph.kernel.candidates import gather_candidates
+from onnxnms.graph.kernel.decay import joint_factors
+from onnxnms.graph.kernel.overlap import overlaps
 from onnxnms.graph.settings import Settings
-from onnxnms.graph.tables import RawHead, Rows, read_head
-from onnxnms.graph.tail import add_input
-from onnxnms.graph.tracing import new_graph
-from onnxnms.layouts import Head, TensorSpec
-from onnxnms.options import Options
+from onnxnms.graph.trace.control import loop
+from onnxnms.graph.trace.dsl import Tensor, add_input, call, constant, op, positions_of
+from onnxnms.graph.trace.portable import empty
+from onnxnms.graph.trace.tracing import new_graph
+from onnxnms.spec.layouts import Head, TensorSpec
+from onnxnms.spec.options import Options
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
@@ -137,8 +136,8 @@ def _on_head(head: Head, define: Callable[[RawHead], Sequence[Tensor]]) -> ir.Gr
     return graph
 
 
-def _selected(raw: RawHead, options: Options) -> Rows:
-    return Rows(raw, positions_of(~(cheap_bounds(raw) < options.score_threshold)))
+def _selected(raw: RawHead, options: Options) -> AnchorValues:
+    return AnchorValues(raw, positions_of(~(cheap_bounds(raw) < options.score_threshold)))
 
 
 def _hard_nms(boxes: Tensor, scores: Tensor, options: Options) -> Sequence[Tensor]:

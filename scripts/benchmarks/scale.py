@@ -12,8 +12,8 @@ from benchmarks import peers
 from benchmarks.timing import by_contender, open_graph, open_model, print_table, race
 from benchmarks.workloads import Source, Tensors, clustered_boxes, plain_head
 from onnxnms import reference
-from onnxnms.graph import build_tail
-from onnxnms.options import Options
+from onnxnms.patching.tail import build_tail
+from onnxnms.spec.options import Options
 
 CLASSES = 10
 CANDIDATES_PER_OBJECT = 25

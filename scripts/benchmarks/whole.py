@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks.timing import by_contender, open_model, print_table, race
 from benchmarks.workloads import DENSE_MODELS, UNDECODED_MODELS, Detector, Source, Tensors
 from onnxnms import reference
-from onnxnms.api.patch import patch_model
-from onnxnms.options import Options
+from onnxnms.spec.options import Options
+from onnxnms.workflows.patch import patch_model
 
 
 def report(source: Source) -> None:

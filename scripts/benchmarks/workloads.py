@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxnms.layouts import Head, Layout, TensorSpec
 from onnxnms.patching.read import read_model
 from onnxnms.recognition import recognise
 from onnxnms.runtime import open_session
-from onnxnms.verification.inputs import read_inputs
+from onnxnms.runtime.inputs import read_inputs
+from onnxnms.spec.layouts import Head, Layout, TensorSpec
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"

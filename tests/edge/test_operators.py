@@ -4,9 +4,9 @@ import functools
 
 import pytest
 
-from onnxnms.graph import build_tail
-from onnxnms.layouts import Head
-from onnxnms.options import Options
+from onnxnms.patching.tail import build_tail
+from onnxnms.spec.layouts import Head
+from onnxnms.spec.options import Options
 from tests.edge import docs
 
 GRID = {"strides": [8], "priors": [[[16, 16], [32, 32]]], "fit_to_input": True}

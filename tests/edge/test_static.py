@@ -8,8 +8,8 @@ import onnx_ir as ir
 import pytest
 
 import onnxnms
-from onnxnms.options import TENSORRT_TOP_K_LIMIT
 from onnxnms.runtime import open_session
+from onnxnms.spec.options import TENSORRT_TOP_K_LIMIT
 from tests.edge.demo import demo_feeds
 from tests.hosts import DEMO, run
 from tests.shared import model_path, shared

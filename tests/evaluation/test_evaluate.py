@@ -5,7 +5,7 @@ import pytest
 
 import onnxnms
 from onnxnms import OnnxNmsError, OnnxNmsWarning
-from onnxnms.evaluation.network import Network
+from onnxnms.inference.network import Network
 from tests.evaluation.datasets import write_json, write_voc, write_yolo
 from tests.hosts import DEMO
 from tests.shared import model_path, shared

@@ -9,7 +9,7 @@ from onnxnms.evaluation.matching import match
 from onnxnms.evaluation.objectives import OBJECTIVES
 from onnxnms.evaluation.photos import Guesses
 from onnxnms.evaluation.scoring import score
-from onnxnms.options import Options
+from onnxnms.spec.options import Options
 
 pytest.importorskip("faster_coco_eval")
 NAMES = ("a", "b", "c", "never labelled")

@@ -7,10 +7,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxnms import reference
-from onnxnms.graph import build_tail
-from onnxnms.layouts import BoxField, Head, Layout, ScoreField, TensorSpec
-from onnxnms.options import Options
+from onnxnms.patching.tail import build_tail
 from onnxnms.runtime import open_session
+from onnxnms.spec.layouts import BoxField, Head, Layout, ScoreField, TensorSpec
+from onnxnms.spec.options import Options
 
 METHODS = ("hard", "linear", "gaussian")
 SCORE_TOLERANCE = {"rtol": 2e-5, "atol": 2e-7}

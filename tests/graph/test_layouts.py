@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxnms.layouts import Head, ImageInput, Layout, TensorSpec
-from onnxnms.options import Options
+from onnxnms.spec.layouts import Head, ImageInput, Layout, TensorSpec
+from onnxnms.spec.options import Options
 from tests.graph.harness import assert_matches_reference, tail_session
 
 HEIGHT, WIDTH = 48, 72  # 72 is no multiple of 16, so that rounding matters

@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 
 import onnxnms
-from onnxnms.options import Options
+from onnxnms.spec.options import Options
 from tests.graph.harness import crowd, plain_feeds, plain_head, real_rows, run_plain, tail_session
 from tests.hosts import run
 from tests.shared import shared

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxnms import OnnxNmsError, reference
-from onnxnms.options import Options
+from onnxnms.spec.options import Options
 from tests.graph.harness import METHODS, check_plain, crowd, plain_head, real_rows, tail_model
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxnms.options import Options
+from onnxnms.spec.options import Options
 from tests.graph.harness import (
     METHODS,
     assert_matches_reference,

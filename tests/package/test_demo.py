@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ import pytest
 import onnxnms
 from onnxnms.reference import overlap
 from tests.hosts import DEMO, DEMO_PICTURE
-from tests.shared import ROOT
+from tests.shared import ROOT, run_example
 
 
 @pytest.mark.parametrize(("method", "count"), [("hard", 5), ("gaussian", 6)])
@@ -31,12 +29,11 @@ def test_the_demo_is_small():
     assert DEMO.stat().st_size < 500_000
 
 
-def test_the_readmes_python_runs():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    (code,) = re.findall(r"^```python\n(.*?)^```", readme, re.M | re.S)
-    script = code + "print(indices.tolist(), scores.round(3).astype(str).tolist())"
-    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout.strip() == "[0, 1] ['0.9', '0.485']", done.stderr
+def test_the_readmes_numpy_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = run_example("README.md", "onnxnms.verify(", tmp_path)
+    assert names["indices"].tolist() == [0, 1]
+    np.testing.assert_allclose(names["scores"], [0.9, 0.485], atol=5e-4)
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 import onnxnms
-from onnxnms.manifest import FORMAT_VERSION
+from onnxnms.spec.manifest import FORMAT_VERSION
 from tests.hosts import metadata, names, noise, run
 from tests.patching.checks import OUTPUTS, assert_detections
 

@@ -7,21 +7,23 @@ import sys
 from onnxnms.cli import COMMANDS
 from tests.shared import ROOT
 
-# Each may import those before it.
-DATA = ["errors", "files", "records", "options", "layouts", "manifest", "scopes", "sites"]
+# Each of these may import those before it, and every room may import them all.
+BASE = ["errors", "files", "spec"]
 ROOMS = {
+    "onnx_utils": [],
     "reference": [],
-    "graph": [],
-    "runtime": [],
-    "recognition": ["runtime"],
-    "patching": ["graph"],
-    "verification": ["reference", "runtime"],
-    "evaluation": ["reference", "runtime"],
+    "graph": ["onnx_utils"],
+    "definition": ["graph"],
+    "runtime": ["onnx_utils"],
+    "recognition": ["onnx_utils", "reference", "runtime"],
 }
-ROOMS["api"] = [*ROOMS]
+ROOMS["patching"] = [*ROOMS]
+ROOMS["verification"] = ["onnx_utils", "reference", "runtime"]
+for later in ("replace", "workflows", "inference", "evaluation", "api"):
+    ROOMS[later] = [*ROOMS]
 ROOMS["cli"] = ["api"]
-ALLOWED = {name: DATA[:index] for index, name in enumerate(DATA)}
-ALLOWED |= {room: DATA + others for room, others in ROOMS.items()}
+ALLOWED = {name: BASE[:index] for index, name in enumerate(BASE)}
+ALLOWED |= {room: BASE + others for room, others in ROOMS.items()}
 ALLOWED |= {"__init__": ["errors", "api"], "__main__": ["cli"]}
 
 

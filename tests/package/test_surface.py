@@ -7,9 +7,9 @@ import click
 import pytest
 
 import onnxnms
-from onnxnms.api.keywords import OptionKeywords, SuppressionKeywords
 from onnxnms.cli import COMMANDS, cli
-from onnxnms.options import Options, Suppression
+from onnxnms.spec.keywords import OptionKeywords, SuppressionKeywords
+from onnxnms.spec.options import Options, Suppression
 
 SUPPRESSION = """method sigma iou_threshold score_threshold max_detections multi_label
     class_agnostic classes box_voting"""
@@ -27,7 +27,8 @@ FUNCTIONS = {
     "patch": ("model", PATCH),
     "patch_file": ("model output", f"{PATCH} images external_data"),
     "export": ("", EXPORT),
-    "soft_nms": ("boxes scores", f"{SUPPRESSION} angles"),
+    "soft_nms": ("boxes scores", f"{SUPPRESSION} labels angles"),
+    "soft_nms_function": ("", f"{SUPPRESSION} opset"),
     "verify": ("model images", "original runtime provider"),
     "inspect": ("model", f"{LAYOUT} write_layout"),
     "nodes_to_exclude": ("model", ""),

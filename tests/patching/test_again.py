@@ -9,7 +9,7 @@ from onnx_ir.passes.common import IdentityEliminationPass
 
 import onnxnms
 from onnxnms.patching.read import read_model
-from onnxnms.patching.undo import unpatched
+from onnxnms.workflows.kinds import unpatched
 from tests.hosts import DEMO, all_nodes, metadata, names, noise, run, toy_host
 from tests.patching.checks import assert_detections
 

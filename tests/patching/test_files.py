@@ -1,13 +1,14 @@
 """Where `patch_file` writes, and what becomes of external data."""
 
 import shutil
+from pathlib import Path
 
 import onnx
 import pytest
 
 import onnxnms
 from onnxnms.files import replacing
-from onnxnms.verification import Report
+from onnxnms.verification.report import Report
 from tests.hosts import noise, run, toy_host
 from tests.patching.checks import assert_detections, assert_refused, contents
 from tests.shared import model_path
@@ -116,7 +117,7 @@ def test_weights_above_two_gigabytes_cannot_go_into_one_piece(external_file, lay
 
 def test_a_failed_verification_writes_nothing(toy_file, layout, run_cli, monkeypatch):
     failed = Report(faults=("row 3 has the wrong class",))
-    monkeypatch.setattr("onnxnms.api.patch.verify_model", lambda *_, **__: failed)
+    monkeypatch.setattr("onnxnms.workflows.patch.verify_model", lambda *_, **__: failed)
     output = toy_file.with_name("out.onnx")
     output.write_bytes(b"an earlier result")
     before = contents(toy_file.parent)
@@ -148,3 +149,28 @@ def test_replacing_keeps_permissions_and_links(tmp_path):
         temporary.write_bytes(b"new")
     assert link.is_symlink()
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"new", 0o640)
+
+
+def test_a_kill_at_any_rename_leaves_the_old_model_or_the_new(toy_file, layout, monkeypatch):
+    picture, output = noise(1, 3, 32, 32), toy_file.with_name("out.onnx")
+    other = onnx.load(toy_file)
+    for tensor in other.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            halved = onnx.numpy_helper.to_array(tensor) / 2
+            tensor.CopyFrom(onnx.numpy_helper.from_array(halved, tensor.name))
+
+    def scores():
+        return run(output, images=picture)["detection_scores"].tolist()
+
+    onnxnms.patch_file(other, output, layout=layout, external_data=True, method="hard")
+    old, after_each_rename, rename = scores(), [], Path.replace
+
+    def watched(source, target):
+        rename(source, target)
+        after_each_rename.append(scores())
+
+    monkeypatch.setattr(Path, "replace", watched)
+    onnxnms.patch_file(toy_file, output, layout=layout, external_data=True)
+    assert old != scores()
+    assert after_each_rename == [old, scores(), scores(), scores()]
+    assert [path.name for path in output.parent.glob("out*.data")] == ["out.onnx.data"]

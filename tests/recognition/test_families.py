@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import onnxnms
-from onnxnms.layouts.families import families, find_family, forms_of
 from onnxnms.patching.read import read_model
 from onnxnms.recognition import decide, recognise
 from onnxnms.recognition.signs import SIGNS
+from onnxnms.spec.layouts.families import families, find_family, forms_of
 from tests.hosts import run
 from tests.recognition import hosts
 from tests.recognition.hosts import HEIGHT, WIDTH

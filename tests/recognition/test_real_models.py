@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import onnxnms
-from onnxnms.api.patch import patch_model
-from onnxnms.manifest import Manifest
 from onnxnms.patching.read import read_model
 from onnxnms.recognition import describe_host, recognise
 from onnxnms.runtime import open_session
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.pictures import read_picture
 from onnxnms.runtime.preprocess import prepare
-from onnxnms.verification import verify_model
+from onnxnms.spec.manifest import Manifest
+from onnxnms.workflows.kinds import verify_model
+from onnxnms.workflows.patch import patch_model
 from tests.recognition import edits
 from tests.shared import ROOT, model_path, photo_path, shared
 

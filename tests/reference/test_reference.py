@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnxnms import reference
-from onnxnms.options import Suppression
+from onnxnms.spec.options import Suppression
 
 HALVES = np.float32([[0, 0, 10, 10], [0, 0, 10, 5]])  # IoU 0.5
 

@@ -6,12 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 import onnxnms
-from onnxnms.layouts import Preprocessing
 from onnxnms.patching.read import read_model
 from onnxnms.runtime import open_session
 from onnxnms.runtime.feeds import image_input, make_feeds
 from onnxnms.runtime.pictures import read_picture
 from onnxnms.runtime.preprocess import prepare
+from onnxnms.spec.layouts import Preprocessing
 from tests.shared import model_path, photo_path
 
 FASTER_RCNN, RETINANET = "torchvision_fasterrcnn", "torchvision_retinanet"

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onnxnms
 from onnxnms import OnnxNmsError, OnnxNmsWarning
-from onnxnms.recognition.sites import find_sites
+from onnxnms.replace.find import find_sites
 from tests.hosts import all_nodes, metadata, run
 from tests.replace import hosts
 from tests.replace.hosts import crowd, replaced

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import onnxnms
 from onnxnms import OnnxNmsWarning
 from onnxnms.patching.read import read_model
-from onnxnms.recognition.sites import find_sites
 from onnxnms.reference import overlap
+from onnxnms.replace.find import find_sites
 from onnxnms.runtime import open_session
 from tests.edge.needs import need_package
 from tests.hosts import all_nodes

@@ -4,7 +4,7 @@ import json
 
 import onnx
 
-from onnxnms.manifest import METADATA_KEY
+from onnxnms.spec.manifest import METADATA_KEY
 
 
 def copy_of(model):

@@ -2,8 +2,8 @@
 
 import random
 
-from onnxnms.layouts import Grid, Head
-from onnxnms.options import Options
+from onnxnms.spec.layouts import Grid, Head
+from onnxnms.spec.options import Options
 
 CODINGS = ("corners", "centre_size", "cell_offsets", "distances", "prior_offsets", "yolo_anchors")
 AXES = ("BNC", "BCN", "NC", "BCHW", "BHWC", "BAHWC")

@@ -8,9 +8,9 @@ import onnx_ir as ir
 import pytest
 
 import onnxnms
-from onnxnms.layouts import Head
-from onnxnms.options import Options
 from onnxnms.patching.splice import tail_model
+from onnxnms.spec.layouts import Head
+from onnxnms.spec.options import Options
 from tests.verification.damage import (
     with_inputs_changed,
     with_manifest_changed,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxnms.options import Suppression
 from onnxnms.reference import Candidates, suppress
+from onnxnms.spec.options import Suppression
 from onnxnms.verification.replay import replay
 
 METHODS = ["hard", "linear", "gaussian"]

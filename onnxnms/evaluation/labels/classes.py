@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.evaluation.extra import require
-from onnxnms.evaluation.labels.dataset import Dataset, read_lines
-from onnxnms.reference.decode import Array
+from onnxnms.evaluation.labels.dataset import Dataset
+from onnxnms.spec.class_names import read_class_names
+from onnxnms.spec.records import Array
 
 NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 NO_CATEGORY = -1
@@ -27,30 +27,6 @@ def find_class_names(folder: Path) -> tuple[str, ...] | None:
             if name in present:
                 return read_class_names(present[name])
     return None
-
-
-def read_class_names(path: Path) -> tuple[str, ...]:
-    """Read one name a line, or the `names` of a YOLO data.yaml."""
-    lines = read_lines(path)
-    if path.suffix.lower() in (".yaml", ".yml"):
-        lines = _names_in_yaml("\n".join(lines), path)
-    if not (names := tuple(filter(None, map(str.strip, lines)))):
-        raise OnnxNmsError(f"{path} names no class; write one name on each line")
-    return names
-
-
-def _names_in_yaml(text: str, path: Path) -> list[str]:
-    yaml = require("yaml")
-    try:
-        content = yaml.load(text, yaml.BaseLoader)  # all text, so that a class "no" stays one
-    except (yaml.YAMLError, RecursionError) as error:
-        raise OnnxNmsError(f"{path} is not valid YAML: {error}") from None
-    names = content.get("names") if isinstance(content, dict) else None
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not (isinstance(names, list) and all(isinstance(name, str) and name for name in names)):
-        raise OnnxNmsError(f"{path}: give names as a list, or numbered from 0 with no gap")
-    return names
 
 
 def match_classes(

@@ -10,8 +10,9 @@ from typing import Annotated
 import pydantic
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample, read_bytes
-from onnxnms.records import Record
+from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample
+from onnxnms.files import read_bytes
+from onnxnms.spec.records import Record
 
 Length = Annotated[float, pydantic.Field(ge=0)]
 

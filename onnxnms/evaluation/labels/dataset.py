@@ -7,9 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.reference.decode import Array
-
-MOST_LABEL_BYTES = 2**30  # in one file
+from onnxnms.spec.records import Array
 
 
 class Label(NamedTuple):
@@ -61,22 +59,3 @@ class Dataset(NamedTuple):
             )
         scale = photo_size[::-1] * 2 if self.in_fractions else 1
         return sample.labels._replace(boxes=sample.labels.boxes * scale)
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MOST_LABEL_BYTES:
-            raise OnnxNmsError(f"{path} is larger than 1 GiB; give a part of the labels")
-        return path.read_bytes()
-    except OSError as error:
-        raise OnnxNmsError(f"cannot read {path}: {error.strerror}") from None
-
-
-def read_lines(path: Path) -> list[str]:
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise OnnxNmsError(f"{path} is not UTF-8 text; save it as UTF-8")
-    return text.splitlines()

@@ -6,7 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample, read_bytes
+from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample
+from onnxnms.files import read_bytes
 
 
 def read_voc(files: Mapping[Path, Path], names: tuple[str, ...] | None) -> Dataset:

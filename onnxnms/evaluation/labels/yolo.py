@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample, read_lines
+from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample
+from onnxnms.files import read_lines
 
 MOST_FRACTION = 1.5  # a box may stick out of its picture, but not by this much
 MOST_CLASS = 1_000_000

@@ -1,0 +1,1 @@
+"""Reading and decoding a head's raw tensors, as ONNX operators."""

@@ -1,0 +1,1 @@
+"""Suppression as ONNX operators."""

@@ -1,0 +1,155 @@
+"""Soft-NMS on any number of candidates: settle the best few, decay the rest by the winners, repeat.
+
+The best few are a pool of some hundreds, which usually yields all K picks, so that the others are
+never decayed. A pool is settled in the same way, by blocks of some dozens, and a block by rounds.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxnms.graph.kernel.decay import joint_factors
+from onnxnms.graph.kernel.overlap import Boxes, overlaps
+from onnxnms.graph.kernel.rounds import JUST_BELOW, Block
+from onnxnms.graph.settings import Settings
+from onnxnms.graph.trace.control import fold_chunks, join, loop, only_if
+from onnxnms.graph.trace.dsl import (
+    INT64,
+    Length,
+    Number,
+    Tensor,
+    indicator,
+    op,
+    positions_of,
+    sizes_of,
+    smaller,
+    top,
+    vector,
+)
+from onnxnms.graph.trace.portable import empty
+from onnxnms.graph.trace.tracing import stage
+
+BLOCK_SIZE = 64
+LARGEST_BLOCK = 2 * BLOCK_SIZE  # with ties, and for all of an image's candidates at once
+POOL_PER_DETECTION = 12
+
+
+class Ranking(NamedTuple):
+    """Best first. Each is [1, k]."""
+
+    positions: Tensor
+    scores: Tensor
+
+
+# Takes boxes, scores [1, n], the floors that a pick must exceed, and how many picks are enough.
+Settle = Callable[[Boxes, Tensor, Tensor, Length], Ranking]
+
+
+@stage("blocks")
+def suppress(boxes: Boxes, scores: Tensor, threshold: Number, settings: Settings) -> Ranking:
+    """Return the best K picks of scores [1, n]."""
+    limit = settings.options.max_detections
+    pool_size = max(POOL_PER_DETECTION * limit, 4 * BLOCK_SIZE)
+    by_rounds = partial(_by_rounds, settings=settings)
+    by_blocks = partial(
+        _in_parts, size=BLOCK_SIZE, settle=by_rounds, decay=_decayed, settings=settings
+    )
+    by_pools = partial(
+        _in_parts, size=pool_size, settle=by_blocks, decay=_decayed_in_chunks, settings=settings
+    )
+
+    is_many = op.Size(scores) > LARGEST_BLOCK
+    has_any = op.Concat(scores, [[0.0]], axis=1).max(None) > threshold
+    many = only_if(is_many, lambda: by_pools(boxes, scores, scores * 0 + threshold, limit), _none())
+    few = only_if(
+        has_any & ~is_many, lambda: by_rounds(boxes, scores, vector(threshold), limit), _none()
+    )
+    positions, finals = join(many, few)
+    return Ranking(positions.part(0, limit), finals.part(0, limit))
+
+
+def _none() -> Ranking:
+    return Ranking(empty(1, 0, dtype=np.int64), empty(1, 0))
+
+
+def _by_rounds(
+    boxes: Boxes, scores: Tensor, floors: Tensor, _: Length, settings: Settings
+) -> Ranking:
+    block = Block.of(boxes, LARGEST_BLOCK, settings)
+
+    def play(_: Tensor, live: Tensor, final: Tensor) -> tuple[Tensor, list[Tensor]]:
+        won, live = block.play_round(live, floors)
+        return (live - floors).max(None) > 0, [live, final + won]
+
+    final, live = block.play_round(scores, floors)
+    _, final = loop(LARGEST_BLOCK, None, [live, final], play)  # every round picks
+    positions = block.best_first(final, indicator(final > 0).sum(1, keep=False).to(INT64))
+    return Ranking(positions, final.take(positions))
+
+
+def _in_parts(
+    boxes: Boxes,
+    scores: Tensor,
+    floors: Tensor,
+    enough: Length,
+    size: int,
+    settle: Settle,
+    decay: Callable[[Tensor, Boxes, Boxes, Settings], Tensor],
+    settings: Settings,
+) -> Ranking:
+    def next_part(
+        _: Tensor, positions: Tensor, live: Tensor, picks: Tensor, finals: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        own_floors = floors.take(positions)
+        cuts, cut = _cuts(live, size)
+        cuts = op.Max(cuts, own_floors)  # [1, live]
+        members = positions_of(live > cuts)  # [1, m], counted among the live
+        at = positions.take(members)
+        part = settle(
+            boxes.take(at), live.take(members), cuts.take(members), enough - picks.length()
+        )
+        winners = at.take(part.positions)  # [1, w]
+        picks = op.Concat(picks, winners, axis=1)
+
+        def decay_the_rest() -> list[Tensor]:
+            left = decay(live, boxes.take(positions), boxes.take(winners), settings)
+            # A member that did not win has sunk to its cut. Min holds that against rounding.
+            left = op.Min(left, cuts)
+            left = op.ScatterElements(left, members.take(part.positions), part.scores * 0, axis=1)
+            alive = positions_of(left > own_floors)
+            return [positions.take(alive), left.take(alive)]
+
+        # Winners outrank all that is left, so enough of them end the work.
+        goes_on = (sizes_of(picks.length()) < enough) & (cut > 0)
+        rest = only_if(goes_on, decay_the_rest, _none())
+        return op.Size(rest[0]) > 0, [*rest, picks, op.Concat(finals, part.scores, axis=1)]
+
+    positions = positions_of(scores > floors)
+    state = [positions, scores.take(positions), *_none()]
+    trips = settings.options.max_detections  # every part picks
+    return Ranking(*loop(trips, op.Size(positions) > 0, state, next_part)[2:])
+
+
+def _cuts(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """What each of scores [1, n] must exceed to outrank all but the best `count`, and the last
+    of those [1, 1], which is 0 if there are fewer.
+
+    However many tie with the last, only the earliest `count` of them exceed their cut.
+    """
+    padded = op.Concat(scores, [[0.0]], axis=1)
+    cut = top(padded, smaller(padded.length(), count), is_sorted=False)[0].min(1)
+    is_late = op.CumSum(indicator(op.Equal(scores, cut)), 1) > count
+    return op.Max(indicator(is_late), JUST_BELOW) * cut, cut
+
+
+def _decayed(scores: Tensor, boxes: Boxes, winners: Boxes, settings: Settings) -> Tensor:
+    return scores * joint_factors(overlaps(winners, boxes, per_class=settings.per_class), settings)
+
+
+def _decayed_in_chunks(scores: Tensor, boxes: Boxes, winners: Boxes, settings: Settings) -> Tensor:
+    def apply_chunk(so_far: Tensor, table: Tensor) -> Tensor:
+        return _decayed(so_far, boxes, winners.with_table(table), settings)
+
+    return fold_chunks(winners.table, scores.length(), scores, apply_chunk)

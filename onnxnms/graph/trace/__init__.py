@@ -1,0 +1,1 @@
+"""A little language that records ONNX operators as Python calls them."""

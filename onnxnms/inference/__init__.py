@@ -1,0 +1,1 @@
+"""Detections and drawings for pictures."""

@@ -1,0 +1,161 @@
+"""The model that photos are shown to, with what the caller asked of it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import onnx_ir as ir
+from pydantic import Field
+
+from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.files import PathLike
+from onnxnms.patching.read import ModelSource, read_model
+from onnxnms.runtime.preprocess import PLAIN_VIEW, View
+from onnxnms.spec.class_names import read_class_names
+from onnxnms.spec.keywords import SuppressionKeywords
+from onnxnms.spec.layouts import Preprocessing
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.methods import DECAY_PARAMETERS
+from onnxnms.spec.options import Options, Suppression
+from onnxnms.spec.records import Record
+from onnxnms.workflows.patch import patch_model
+
+# These change what a file offers, not what it finds.
+_PLAIN_FORM = {"output_format": "standard", "keep_raw": False, "tunable": False}
+
+
+class ModelKeywords(SuppressionKeywords, total=False):
+    """How to read a model and feed it photos. None means not given."""
+
+    layout: PathLike | None
+    anchors: Any
+    preprocessing: Mapping[str, Any] | None
+    class_names: Sequence[str] | PathLike | None
+
+
+class DetectorKeywords(ModelKeywords, total=False):
+    """With those that `tune` cannot take."""
+
+    replace_nms: bool | None
+    nms_node: str | Sequence[str] | None
+    scales: Sequence[float] | None
+    flip: bool | None
+
+
+class _PhotoKeywords(Record):
+    """The keywords that `patch` does not know."""
+
+    scales: tuple[Annotated[float, Field(ge=0.1, le=4)], ...] = Field(
+        (1.0,), min_length=1, max_length=16
+    )
+    flip: bool = False
+    preprocessing: dict[str, Any] = {}
+    class_names: Path | tuple[str, ...] | None = None
+
+
+class LoadedDetector:
+    """A patched model, from its file or made in memory.
+
+    A keyword outranks `defaults`, and these outrank a patched file's own options.
+    """
+
+    def __init__(
+        self, model: ModelSource, keywords: Mapping[str, Any], defaults: Mapping[str, Any] = {}
+    ) -> None:
+        given = {key: value for key, value in keywords.items() if value is not None}
+        for_photos = _PhotoKeywords.checked(_take(given, *_PhotoKeywords.model_fields))
+        self.host_keywords = _take(given, "layout", "anchors", "replace_nms", "nms_node")
+        asked = Suppression.checked(given).model_dump(exclude_unset=True)
+        wanted = {**defaults, **asked}
+
+        source = read_model(model)
+        earlier = Manifest.from_metadata(source.metadata_props)
+        self.is_as_shipped = earlier is not None and self.host_keywords.keys() <= {"replace_nms"}
+        self.model = source if self.is_as_shipped else self._patched(source, earlier, wanted)
+        manifest = Manifest.from_metadata(self.model.metadata_props)
+        if manifest is None or manifest.kind == "tail":
+            raise OnnxNmsError("this model is decoding and NMS alone; give the detector's file")
+        if manifest.image is None:
+            raise OnnxNmsError("no input of this model takes a picture; give the whole detector")
+        self.manifest, self.image = manifest, manifest.image
+        self.is_replaced = manifest.kind == "replaced"
+
+        own_names = manifest.layout.class_names if manifest.layout else manifest.class_names
+        self.class_names, self.class_count = self._classes(for_photos.class_names or own_names)
+        self.own_options = self._with_indices(manifest.options.replace(**_PLAIN_FORM), own_names)
+        self.options = self._with_indices(self.own_options.replace(**wanted), self.class_names)
+        Suppression.checked(asked | {"method": self.options.method}).warn_of_unread()
+        self.preprocessing = self._preprocessing(for_photos.preprocessing)
+        self.views = self._views(for_photos)
+
+    @property
+    def keypoint_count(self) -> int:
+        return self.manifest.head.keypoint_count if self.manifest.layout else 0
+
+    @property
+    def is_rotated(self) -> bool:
+        return bool(self.manifest.layout and self.manifest.layout.angles)
+
+    def replaced_with(self, options: Options) -> ir.Model:
+        """The host with other options at the same NMS nodes."""
+        nodes = [site.node for site in self.manifest.sites]
+        keywords: dict[str, Any] = {"replace_nms": True, "nms_node": nodes, **options.as_keywords()}
+        return patch_model(self.model, **keywords).model
+
+    def _patched(
+        self, source: ir.Model, earlier: Manifest | None, wanted: Mapping[str, Any]
+    ) -> ir.Model:
+        keywords = (earlier.options.as_keywords() if earlier else {}) | dict(wanted)
+        keywords.pop("classes", None)  # they wait for the class names
+        for unread in set(DECAY_PARAMETERS) - {Suppression.checked(keywords).decay_parameter}:
+            keywords.pop(unread, None)  # warned of once, later
+        return patch_model(source, **keywords, **self.host_keywords).model
+
+    def _classes(
+        self, source: Path | tuple[str, ...] | None
+    ) -> tuple[tuple[str, ...] | None, int | None]:
+        names = read_class_names(source) if isinstance(source, os.PathLike) else source
+        if self.is_replaced:
+            return names, len(names) if names else None
+        count = self.manifest.head.class_count
+        if names is not None and len(names) != count:
+            raise OnnxNmsError(f"class_names lists {len(names)} classes, but the model has {count}")
+        return names, count
+
+    def _with_indices(self, options: Options, names: Sequence[str] | None) -> Options:
+        return options.replace(classes=options.class_indices(self.class_count, names))
+
+    def _preprocessing(self, changes: Mapping[str, Any]) -> Preprocessing:
+        changes = {key: value for key, value in changes.items() if value is not None}
+        known = self.manifest.preprocessing
+        if known is None and not changes.keys() - {"height", "width"}:
+            warn(
+                "the model's preprocessing is not known, so it is fed a letterboxed RGB picture "
+                "divided by 255; if that is wrong, give --resize, --channel-order, --mean and --std"
+            )
+        if self.image.dtype == "uint8" and changes.keys() & {"mean", "std"}:
+            warn("mean and std have no effect: the model takes the pixels as they are, as uint8")
+        for key, axis in (("height", "H"), ("width", "W")):
+            if (side := self.image.size_of(axis)) and changes.get(key, side) != side:
+                raise OnnxNmsError(f"the model's input has a fixed {key} of {side}; give no other")
+        return Preprocessing.checked(dict(known or {}) | changes, "preprocessing")
+
+    def _views(self, for_photos: _PhotoKeywords) -> list[View]:
+        sides = (False, True) if for_photos.flip else (False,)
+        views = [View(scale, side) for scale in dict.fromkeys(for_photos.scales) for side in sides]
+        if views != [PLAIN_VIEW] and self.is_replaced:
+            raise OnnxNmsError(
+                "scales and flip need the candidates, which a model with NMS inside keeps to "
+                "itself; export it without NMS"
+            )
+        if max(for_photos.scales) > 1 and (self.image.size_of("H") or self.image.size_of("W")):
+            raise OnnxNmsError(
+                "the model's input has a fixed size, so a photo can only be shown smaller; "
+                "give scales up to 1, or export it with a dynamic size"
+            )
+        return views
+
+
+def _take(keywords: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: keywords.pop(name) for name in names if name in keywords}

@@ -1,0 +1,1 @@
+"""Walking, naming and editing any ONNX graph. Nothing here knows of detectors."""

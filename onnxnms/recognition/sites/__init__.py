@@ -1,6 +1,0 @@
-"""The NMS nodes that a host already has, read from its dataflow and never from its names."""
-
-from onnxnms.recognition.sites.find import find_sites, trace_sites
-from onnxnms.recognition.sites.nodes import nms_nodes
-
-__all__ = ["find_sites", "nms_nodes", "trace_sites"]

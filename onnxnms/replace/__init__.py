@@ -1,0 +1,1 @@
+"""All of `replace_nms`: finding a host's own NMS, planning, rewriting and verifying."""

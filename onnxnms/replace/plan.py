@@ -1,0 +1,175 @@
+"""What a site will compute: the user's options, and the host's values where none is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.onnx_utils.scopes import name_of
+from onnxnms.replace.sites import MMCV_SOFT_NMS, Limit, Site, Wiring
+from onnxnms.spec.options import MOST_DETECTIONS, Options, Suppression
+
+
+@dataclass(frozen=True)
+class Plan:
+    wiring: Wiring
+    options: Options  # with every value settled
+    max_per_class: int | None  # the node's own limit, where it can still bind
+    filters: tuple[Limit, ...]  # those that become the score threshold
+    caps: tuple[Limit, ...]  # those that become max_detections
+
+    @property
+    def drops_sort_by_class(self) -> bool:
+        """Hard NMS changes no score, so its rows stay exactly as the host gives them."""
+        return self.options.is_soft
+
+    @property
+    def labels(self) -> ir.Value | None:
+        """The host's labels, unless the options have no use for them."""
+        is_unused = self.options.class_agnostic and self.options.classes is None
+        return None if is_unused else self.wiring.labels
+
+    @property
+    def host_cap(self) -> int | None:
+        """The fewest rows that the host will let through."""
+        count = self.options.max_detections
+        caps = (count if cap in self.caps else int(cap.value) for cap in self.wiring.caps)
+        return min(caps, default=None)
+
+    @property
+    def suppression(self) -> Suppression:
+        return Suppression(**{key: getattr(self.options, key) for key in Suppression.model_fields})
+
+    def changes(self) -> list[str]:
+        """What is rewritten around the node, for the summary."""
+        options, wiring = self.options, self.wiring
+        threshold = "the input score_threshold" if options.tunable else options.score_threshold
+        lines = [
+            *(
+                f"the filter {name_of(f.node)}: {f.value:g} became {threshold}"
+                for f in self.filters
+            ),
+            *(
+                f"the cap {name_of(cap.node)}: {cap.value:.0f} became {options.max_detections}"
+                for cap in self.caps
+            ),
+        ]
+        if wiring.site.score_threshold is None and options.score_threshold == 0:
+            lines.append(
+                "the host has no score threshold: all scores above 0 now stay, and no others"
+            )
+        if self.labels is not None:
+            lines.append("classes are told apart by their labels, not by shifting the boxes")
+        if wiring.resorts and self.drops_sort_by_class:
+            lines.append("the rows now go by falling score, not by class")
+        return lines
+
+
+def plan(wiring: Wiring, given: Options, class_names: Sequence[str] | None) -> Plan:
+    _check_options(wiring, given)
+    site = wiring.site
+    hosts: dict[str, Any] = {
+        "method": site.method if site.operator == MMCV_SOFT_NMS else None,
+        "sigma": site.sigma,
+        "iou_threshold": site.iou_threshold,
+        "score_threshold": site.score_threshold or 0,
+    }
+    taken = {key: v for key, v in hosts.items() if v is not None and not given.is_given(key)}
+    given.replace(method=taken.get("method", given.method)).warn_of_unread()
+    count, max_per_class = _counts(wiring, given)
+    class_count = wiring.class_count if wiring.has_class_axis else None
+    classes = given.class_indices(class_count or len(class_names or ()) or None, class_names)
+    options = given.replace(**taken, max_detections=count, classes=classes)
+    _check_open_settings(wiring, given, options)
+    _check_candidate_cap(site, given)
+
+    moves_caps = given.is_given("max_detections") and not wiring.fixed_rows
+    caps = tuple(cap for cap in wiring.caps if moves_caps and cap.value != count)
+    return Plan(wiring, options, max_per_class, _defeating_filters(wiring, given, options), caps)
+
+
+def _defeating_filters(wiring: Wiring, given: Options, options: Options) -> tuple[Limit, ...]:
+    """Those above a given threshold, and all the others if the threshold can be lowered later."""
+
+    def defeats(limit: Limit) -> bool:
+        is_higher = limit.value > options.score_threshold
+        return given.is_given("score_threshold") if is_higher else given.tunable
+
+    limits = [each.limit for each in (*wiring.filters_before, *wiring.filters_after)]
+    if given.tunable and not all(map(defeats, limits)):
+        warn("tunable cannot lower the host's own score filters unless score_threshold is given")
+    return tuple(filter(defeats, limits))
+
+
+def _check_candidate_cap(site: Site, given: Options) -> None:
+    if site.max_candidates is None:
+        return
+    exceeds = {
+        "score_threshold": given.score_threshold < (site.score_threshold or 0),
+        "max_detections": given.max_detections > site.max_candidates,
+    }
+    for option in filter(given.is_given, filter(exceeds.get, exceeds)):
+        warn(
+            f"{option} may not have its full effect: a TopK lets only the best "
+            f"{site.max_candidates} candidates through to {site.name}; export it with more"
+        )
+
+
+def _counts(wiring: Wiring, given: Options) -> tuple[int, int | None]:
+    """Return how many picks an image gets, and the limit for each class if one remains."""
+    site, own_cap = wiring.site, wiring.own_cap
+    if given.is_given("max_detections"):
+        rows = wiring.fixed_rows or MOST_DETECTIONS
+        if given.max_detections > rows:
+            warn(
+                f"max_detections {given.max_detections} is cut to {rows}: the host's outputs have "
+                "that many rows, and keep their shapes; export it with more"
+            )
+        if wiring.drops_picks:
+            warn(f"max_detections counts the picks of {site.name}, of which the host drops some")
+        return min(given.max_detections, rows), None
+    # Stopping at the host's cap saves time. It is safe only if no pick is dropped on the way there.
+    count = min(
+        (not wiring.drops_picks and site.max_detections) or MOST_DETECTIONS, MOST_DETECTIONS
+    )
+    if own_cap is None or own_cap >= count:
+        return count, None
+    return (MOST_DETECTIONS, own_cap) if wiring.has_class_axis else (own_cap, None)
+
+
+def _check_options(wiring: Wiring, given: Options) -> None:
+    """Refuse, or warn of, each option that the host gives no way to honour."""
+    name, without_nms = wiring.site.name, "or export the model without NMS and patch that"
+    if given.box_voting is not None:
+        raise OnnxNmsError(
+            f"box_voting cannot move boxes that the host looks up itself; drop it, {without_nms}"
+        )
+    if given.keep_raw:
+        warn("keep_raw has no effect with replace_nms: the host's outputs all stay, and no more")
+    if wiring.has_class_axis:
+        return
+    if given.is_given("multi_label") and given.multi_label and wiring.best_class_only:
+        warn(f"multi_label has no effect: only each anchor's best class reaches {name}")
+    if not given.multi_label and not wiring.best_class_only:
+        warn(f"multi_label has no effect: each box reaches {name} with one score, and no anchor")
+    if wiring.labels is not None:
+        return
+    if given.classes is not None:
+        raise OnnxNmsError(
+            f"classes cannot be honoured: {name} sees boxes without classes; drop it, {without_nms}"
+        )
+    if given.is_given("class_agnostic"):
+        warn(f"class_agnostic has no effect: {name} sees boxes without classes")
+
+
+def _check_open_settings(wiring: Wiring, given: Options, options: Options) -> None:
+    for option, source in wiring.open_settings.items():
+        is_read = option != "iou_threshold" or options.decay_parameter == option
+        if is_read and not given.is_given(option):
+            raise OnnxNmsError(
+                f"{wiring.site.name} takes its {option} from {source!r} at run time, so there is "
+                f"no value to take over; give {option}"
+            )
+        warn(f"{wiring.site.name} no longer reads its {option} from {source!r}")

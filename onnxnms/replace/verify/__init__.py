@@ -1,0 +1,1 @@
+"""Verifying a host whose own NMS was replaced."""

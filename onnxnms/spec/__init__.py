@@ -1,0 +1,1 @@
+"""Plain data, checked once: options, methods, layouts, outputs and the manifest."""

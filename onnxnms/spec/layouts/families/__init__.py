@@ -1,0 +1,93 @@
+"""The known families. Each is one TOML file in this folder, named after it.
+
+A file is a layout without tensor names and channels, which recognition fills in, and with the keys
+of `Form`. `extends` starts from another file. Each list under `alternatives` offers changes to
+choose one from, the usual one first, and every combination of choices is a form of the family.
+"""
+
+import functools
+import itertools
+import tomllib
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from onnxnms.spec.layouts.layout import Layout
+from onnxnms.spec.records import Record
+
+# "unread" holds the place of channels that mean nothing.
+Key = Literal["box", "objectness", "scores", "keypoints", "mask_coefficients", "angles", "unread"]
+_FIELD_KEYS = ("box", "objectness", "scores", "keypoints", "mask_coefficients", "angles")
+
+
+class Form(Record):
+    """One way in which a family is exported."""
+
+    summary: str
+    aliases: tuple[str, ...] = ()
+    layout: Layout  # each field's tensor is a placeholder
+    outputs: tuple[tuple[Key, ...], ...]  # the fields in each output, in the order of its channels
+    per_level: bool = False  # each level of the grid has outputs of its own
+    widths: dict[Key, PositiveInt] = {}  # where the family fixes them
+    fewest_classes: PositiveInt = 1
+    # Of decoded boxes, which need no grid: the anchors that a cell has as a rule.
+    usual_anchors_per_cell: PositiveInt | None = None
+    needs_anchors: bool = False  # the priors were learnt, so the user must give them
+    # Signs are named in recognition/signs.py. A host that shows the opposite is not of this form.
+    signs: tuple[str, ...] = ()
+    # The form is easily confused with another, so one of these signs or checks must speak for it.
+    confirmed_by: tuple[str, ...] = ()
+    needs_geometry: bool = False  # an unusual box coding, which must be measured and not assumed
+    by_name_only: bool = False  # nothing in a host tells it from a more general family
+
+    @property
+    def family(self) -> str:
+        return self.layout.family
+
+
+@functools.cache
+def families() -> dict[str, tuple[Form, ...]]:
+    files = {
+        file.name.removesuffix(".toml"): tomllib.loads(file.read_text(encoding="utf-8"))
+        for file in resources.files(__name__).iterdir()
+        if file.name.endswith(".toml")
+    }
+    return {name: tuple(forms_of(name, _extended(name, files))) for name in sorted(files)}
+
+
+def find_family(name: str) -> tuple[Form, ...] | None:
+    """The forms of the family with this name or alias, however it is capitalised or hyphenated."""
+    wanted = name.strip().lower().replace("-", "_")
+    named = (forms for key, forms in families().items() if wanted in (key, *forms[0].aliases))
+    return next(named, None)
+
+
+def forms_of(name: str, description: dict[str, Any]) -> Iterator[Form]:
+    common = {key: value for key, value in description.items() if key != "alternatives"}
+    for choices in itertools.product(*description.get("alternatives", {}).values()):
+        values = functools.reduce(_merged, choices, common)
+        present = set(itertools.chain(*values["outputs"]))
+        layout = {key: values[key] for key in Layout.model_fields.keys() & values.keys()}
+        for key in _FIELD_KEYS:
+            field = layout.pop(key, {})
+            if key in present:
+                layout[key] = field | {"tensors": [key]}
+        own = {key: value for key, value in values.items() if key not in Layout.model_fields}
+        yield Form.checked(own | {"layout": layout | {"family": name}}, f"the family {name}")
+
+
+def _extended(name: str, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    own = dict(files[name])
+    if "extends" not in own:
+        return own
+    base = _extended(own.pop("extends"), files)
+    return _merged(base | {"aliases": []}, own)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }

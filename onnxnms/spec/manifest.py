@@ -1,0 +1,116 @@
+"""The manifest: what a patched file says about itself, as JSON in its metadata."""
+
+import json
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from onnxnms.errors import OnnxNmsError
+from onnxnms.spec.layouts import Head, ImageInput, Layout, Preprocessing, TensorSpec
+from onnxnms.spec.layouts.head import Dimension
+from onnxnms.spec.options import Options, Suppression
+from onnxnms.spec.records import Record
+
+METADATA_KEY = "onnxnms"
+FORMAT_VERSION = 1
+PREFIX = "onnxnms/"  # of every added name but the outputs and the tunable inputs
+
+# inclusive: corners that both lie inside the box, which is thus one pixel larger.
+SiteBoxCoding = Literal["corners", "centre_size", "inclusive"]
+
+
+class HostRecord(Record):
+    """What patching changed in the host, so that it can be undone."""
+
+    outputs: tuple[str, ...] = ()  # in their order, under their present names
+    renamed: dict[str, str] = {}  # the original name of each value that had to give way
+    metadata: dict[str, str | None] = {}  # the original value of each key that was set
+    shapes: dict[str, tuple[Dimension, ...]] = {}  # of each input or output whose sizes were fixed
+
+
+class SiteRecord(Record):
+    """One replaced NMS node. Values go by their names, in the graph that held the node."""
+
+    node: str
+    options: Suppression
+    max_per_class: int | None = None  # the node's own limit, where it can still bind
+    # What enters: boxes [B,N,4] and scores [B,C,N], or [N,4] and [N] for an mmcv node.
+    boxes: str
+    scores: str
+    labels: str | None = None  # a class for each box, where the host shifted boxes by it
+    box_coding: SiteBoxCoding = "corners"
+    one_image: bool = False  # B is 1
+    has_class_axis: bool = False  # false: C is 1
+    background: int | None = None  # a class that the host drops, and that is no candidate
+    # What leaves: int64 [M,3] as image, class and box, and the decayed scores [M].
+    picks: str
+    decayed: str
+    positions: str  # int64 [M], into the flattened scores
+    uncapped: tuple[str, str] | None = None  # the same two, before max_per_class
+    # The tensors that the host's score filters test, each with NumPy's name for its type.
+    filtered: dict[str, str] = {}
+    rewrote_filters: bool = False
+    # How the scores arrive in the host's outputs. none: those of a proposal stage go no further.
+    # shared: beside those of a node that was left alone. some: the host drops picks.
+    arrival: Literal["all", "some", "shared", "none"] = "all"
+    host_cap: int | None = None  # on the rows after the site
+    keeps_order: bool = True  # false where the host sorts the picks by class
+
+    @model_validator(mode="after")
+    def _classes_are_indices(self) -> Self:
+        if not all(isinstance(label, int) and label >= 0 for label in self.options.classes or ()):
+            raise ValueError("a site's classes are indices")
+        return self
+
+
+class GraphEdits(Record):
+    """How to get one of the host's graphs back. A node goes by its first output's name."""
+
+    path: tuple[str, ...] = ()  # for each graph around it, the node and the attribute
+    removed: str = ""  # a GraphProto in base64, with the nodes and initializers that went
+    rewired: tuple[tuple[str, int, str], ...] = ()  # a node, an input's index, what it read
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    # patched: a host with our tail. tail: the tail alone, with the raw tensors as its inputs.
+    # replaced: a host whose own NMS became ours.
+    kind: Literal["patched", "tail", "replaced"] = "patched"
+    options: Options
+    layout: Layout | None = None
+    raw_tensors: tuple[TensorSpec, ...] = ()
+    image: ImageInput | None = None
+    preprocessing: Preprocessing | None = None
+    host: HostRecord = HostRecord()
+    # These three go with the kind "replaced", which has no layout.
+    class_names: tuple[str, ...] | None = None
+    sites: tuple[SiteRecord, ...] = ()
+    edits: tuple[GraphEdits, ...] = ()
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> Self | None:
+        """Return the manifest in a model's metadata, or None if it is not a patched model."""
+        if METADATA_KEY not in metadata:
+            return None
+        damaged = "the model's onnxnms manifest is damaged (patch the original again)"
+        try:
+            values = json.loads(metadata[METADATA_KEY])
+            is_newer = values["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise OnnxNmsError(damaged) from None
+        if is_newer:
+            raise OnnxNmsError(
+                f"the model's manifest has format {values['format_version']}, and this onnxnms "
+                f"reads up to {FORMAT_VERSION}; upgrade onnxnms"
+            )
+        return cls.checked(values, damaged)
+
+    def to_json(self) -> str:
+        # Defaults are written out, so that a later change of one cannot change a stored file.
+        return self.model_dump_json()
+
+    @property
+    def head(self) -> Head:
+        parts = {"layout": self.layout, "tensors": self.raw_tensors, "image": self.image}
+        return Head.checked(parts, "the model's onnxnms manifest does not describe a head")

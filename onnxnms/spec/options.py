@@ -1,0 +1,169 @@
+"""The options: what is computed, and the form that it takes in a file."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.spec.methods import DECAY_PARAMETERS, METHODS, DecayParameter, MethodName
+from onnxnms.spec.records import Record
+
+OutputFormat = Literal["standard", "ultralytics"]
+UnitInterval = Annotated[float, Field(ge=0, le=1)]
+
+# A score or coordinate this large counts as infinite: its square would overflow float32.
+HUGE = 1e18
+# A score this small counts as zero: runtimes flush denormal numbers, or not, as they please.
+TINY = 2.0**-125
+
+MOST_DETECTIONS = 1_000_000
+MOST_CANDIDATES = 8192  # the static form holds several matrices of this side
+MOST_ROUNDS = 256
+TENSORRT_TOP_K_LIMIT = 3840
+
+
+class Suppression(Record):
+    """Which detections come out of the candidates."""
+
+    method: MethodName = "gaussian"
+    sigma: float = Field(default=0.5, gt=0, lt=HUGE)
+    iou_threshold: UnitInterval = 0.5
+    score_threshold: float = Field(default=0.25, ge=0, lt=HUGE)
+    max_detections: int = Field(default=300, ge=1, le=MOST_DETECTIONS)
+    multi_label: bool = True
+    class_agnostic: bool = False
+    classes: tuple[int | str, ...] | None = None
+    box_voting: float | None = Field(default=None, gt=0, le=1)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Check a caller's keywords, where None means not given, and warn of useless ones."""
+        options = cls.checked({key: value for key, value in keywords.items() if value is not None})
+        options.warn_of_unread()
+        return options
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _as_tuple(cls, classes: Any) -> Any:
+        if classes is None:
+            return None
+        several = isinstance(classes, Iterable) and not isinstance(classes, str)
+        chosen = tuple(classes) if several else (classes,)
+        if not chosen:
+            raise ValueError("name at least one class, or leave the option out to keep all")
+        return chosen
+
+    @field_validator("box_voting", mode="before")
+    @classmethod
+    def _not_a_switch(cls, overlap: Any) -> Any:
+        if overlap is True:
+            raise ValueError("give the IoU from which a candidate votes, such as 0.8")
+        return None if overlap is False else overlap
+
+    @property
+    def decay_parameter(self) -> DecayParameter:
+        """The name of the one number that shapes this method's decay."""
+        return METHODS[self.method].parameter
+
+    @property
+    def is_soft(self) -> bool:
+        return METHODS[self.method].is_soft
+
+    def as_keywords(self) -> dict[str, Any]:
+        """The fewest keywords with which `patch` gives this suppression, whatever the host's."""
+        always = ("method", self.decay_parameter, "score_threshold", "max_detections")
+        unusual = self._unusual(Suppression.model_fields)
+        unread = set(DECAY_PARAMETERS) - {self.decay_parameter}
+        return {name: getattr(self, name) for name in (*always, *unusual) if name not in unread}
+
+    def _unusual(self, names: Iterable[str]) -> list[str]:
+        fields = type(self).model_fields
+        return [name for name in names if getattr(self, name) != fields[name].default]
+
+    def is_given(self, name: str) -> bool:
+        return name in self.model_fields_set
+
+    def warn_of_unread(self) -> None:
+        for name in DECAY_PARAMETERS:
+            if self.is_given(name) and name != self.decay_parameter:
+                warn(
+                    f"{name} has no effect: the {self.method} method reads only "
+                    f"{self.decay_parameter}"
+                )
+
+    def class_indices(
+        self, count: int | None, names: Sequence[str] | None = None
+    ) -> tuple[int, ...] | None:
+        """Return `classes` as sorted indices, or None if all classes are candidates."""
+        if self.classes is None:
+            return None
+        found = (_class_indices(wanted, count, names or ()) for wanted in self.classes)
+        return tuple(sorted(set().union(*found)))
+
+
+class Options(Suppression):
+    """The suppression, and how a graph offers it."""
+
+    output_format: OutputFormat = "standard"
+    keep_raw: bool = False
+    tunable: bool = False
+    static: bool = False
+    max_candidates: int = Field(default=256, ge=1, le=MOST_CANDIDATES)
+    rounds: int = Field(default=8, ge=1, le=MOST_ROUNDS)
+    replace_nms: bool = False
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.replace_nms and self.output_format != "standard":
+            raise ValueError("replace_nms keeps the host's own outputs; drop output_format")
+        if self.replace_nms and self.static:
+            raise ValueError(
+                "a host with NMS inside has dynamic shapes, so it cannot be static; "
+                "export it without NMS and drop replace_nms"
+            )
+        return self
+
+    @property
+    def tunable_inputs(self) -> tuple[str, ...]:
+        """The options that are inputs of the graph, under their own names."""
+        return ("score_threshold", self.decay_parameter) if self.tunable else ()
+
+    def form_keywords(self) -> dict[str, Any]:
+        """The options beyond the suppression that differ from their defaults."""
+        names = (name for name in Options.model_fields if name not in Suppression.model_fields)
+        return {name: getattr(self, name) for name in self._unusual(names)}
+
+    @property
+    def cache_key(self) -> str:
+        """Equal for options that give the same graph."""
+        return repr(self.as_keywords() | self.form_keywords())
+
+    def warn_of_unread(self) -> None:
+        super().warn_of_unread()
+        for name in ("max_candidates", "rounds"):
+            if self.is_given(name) and not self.static:
+                warn(f"{name} has no effect without static: the default form has no such cap")
+        if self.static and self.max_candidates + 1 >= TENSORRT_TOP_K_LIMIT:
+            warn(
+                f"max_candidates {self.max_candidates} needs a TopK of one more, and TensorRT "
+                f"refuses one of {TENSORRT_TOP_K_LIMIT} or more"
+            )
+
+
+def _class_indices(wanted: int | str, count: int | None, names: Sequence[str]) -> set[int]:
+    if isinstance(wanted, str):
+        exact = {index for index, name in enumerate(names) if name == wanted}
+        folded = wanted.strip().casefold()
+        loose = {index for index, name in enumerate(names) if name.casefold() == folded}
+        if exact or loose:
+            return exact or loose
+        if not folded.removeprefix("-").isdecimal():
+            known = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+            remedy = f"its classes are {known}" if names else "it has no names, so give an index"
+            raise OnnxNmsError(f"classes: the model has no class {wanted!r}; {remedy}")
+        wanted = int(folded)
+    if wanted < 0 or (count is not None and wanted >= count):
+        remedy = "count from 0" if count is None else f"give an index from 0 to {count - 1}"
+        raise OnnxNmsError(f"classes: there is no class {wanted}; {remedy}")
+    return {wanted}

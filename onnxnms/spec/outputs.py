@@ -1,0 +1,54 @@
+"""The outputs of a patched file, in their order."""
+
+import math
+from typing import Literal, NamedTuple
+
+from onnxnms.spec.layouts import Head
+from onnxnms.spec.options import Options
+
+
+class Output(NamedTuple):
+    dtype: Literal["float32", "int32"] = "float32"
+    padding: int | None = 0  # of the unused rows. None: it has one value for each image
+    field: str | None = None  # of the layout, for an extra that is read at each pick's anchor
+    # How it follows a change of pixels. None: it stays as it is.
+    geometry: Literal["corners", "points", "angles"] | None = None
+
+
+OUTPUTS = {
+    "detections": Output(),  # Ultralytics' rows, which repeat the outputs below
+    "num_detections": Output("int32", padding=None),
+    "detection_boxes": Output(geometry="corners"),
+    "detection_scores": Output(),
+    "detection_classes": Output("int32", padding=-1),
+    "detection_indices": Output("int32", padding=-1),
+    "detection_keypoints": Output(field="keypoints", geometry="points"),
+    "detection_mask_coefficients": Output(field="mask_coefficients"),
+    "detection_angles": Output(field="angles", geometry="angles"),
+    "exact": Output("int32", padding=None),
+}
+EXTRAS = {name: output.field for name, output in OUTPUTS.items() if output.field}
+
+
+def output_shapes(head: Head, options: Options) -> dict[str, tuple[int, ...]]:
+    """The outputs that a file has, each with its shape after the batch axis."""
+    limit, extras = options.max_detections, extra_shapes(head)
+    rows = {"detection_boxes": (4,), **extras}
+    absent = EXTRAS.keys() - extras.keys() | (set() if options.static else {"exact"})
+    if options.output_format == "ultralytics":
+        rows["detections"] = (6 + sum(map(math.prod, extras.values())),)
+    else:
+        absent.add("detections")
+    return {
+        name: (1,) if output.padding is None else (limit, *rows.get(name, ()))
+        for name, output in OUTPUTS.items()
+        if name not in absent
+    }
+
+
+def extra_shapes(head: Head) -> dict[str, tuple[int, ...]]:
+    """What each of a head's extras holds for one detection."""
+    fields = head.layout.fields
+    return {
+        name: head.shape_per_anchor(fields[key]) for name, key in EXTRAS.items() if key in fields
+    }

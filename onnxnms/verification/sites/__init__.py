@@ -1,5 +1,0 @@
-"""Verifying a host whose own NMS was replaced."""
-
-from onnxnms.verification.sites.verifier import verify_sites
-
-__all__ = ["verify_sites"]

@@ -1,0 +1,1 @@
+"""The steps of each job in order, whichever kind of model it is given."""

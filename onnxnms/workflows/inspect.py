@@ -1,0 +1,113 @@
+"""Finding out what a model is, and what to run next."""
+
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxnms.errors import OnnxNmsError
+from onnxnms.files import PathLike, read_lines, replacing
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared
+from onnxnms.recognition import MissingAnchorsError, UnknownLayoutError, describe_host, recognise
+from onnxnms.replace.find import find_sites
+from onnxnms.replace.steps import refuse_nms_inside
+from onnxnms.spec.layouts.toml import layout_to_toml
+from onnxnms.spec.manifest import Manifest
+from onnxnms.workflows.inspection import Inspection
+
+_DRAFT_HEADER = "# A draft, not a recognised layout: check every key before you use it.\n"
+
+
+def inspect_model(host: ir.Model, name: str, layout: PathLike | None, anchors: Any) -> Inspection:
+    found = Inspection(
+        inputs=tuple(map(declared, required_inputs(host.graph))),
+        outputs=tuple(map(declared, host.graph.outputs)),
+        opset=host.opset_imports.get(""),
+        ir_version=host.ir_version,
+        nms_sites=tuple(find_sites(host)),
+    )
+    flags = _flags(layout, anchors)
+    manifest = Manifest.from_metadata(host.metadata_props)
+    if manifest and not flags:
+        return _as_patched(found, manifest, name)
+    try:
+        refuse_nms_inside(host)
+        head, evidence = recognise(host, layout=layout, anchors=anchors)
+    except OnnxNmsError as error:
+        if flags:
+            raise
+        return _as_refused(found, host, error, name)
+    return replace(
+        found,
+        layout=head.layout,
+        evidence=evidence,
+        class_count=head.class_count,
+        class_names=head.layout.class_names,
+        preprocessing=head.layout.preprocessing,
+        next_command=_command("patch", name, *flags),
+    )
+
+
+def _as_patched(found: Inspection, manifest: Manifest, name: str) -> Inspection:
+    layout = manifest.layout
+    names = layout.class_names if layout else manifest.class_names
+    return replace(
+        found,
+        manifest=manifest,
+        layout=layout,
+        evidence=(f"{layout.family}, from the manifest",) if layout else (),
+        class_count=manifest.head.class_count if layout else len(names) if names else None,
+        class_names=names,
+        preprocessing=manifest.preprocessing,
+        next_command=_command("verify", name),
+    )
+
+
+def _as_refused(found: Inspection, host: ir.Model, error: OnnxNmsError, name: str) -> Inspection:
+    found = replace(found, refusal=str(error))
+    if isinstance(error, UnknownLayoutError):
+        command = _command("inspect", name, "--write-layout", "layout.toml")
+        return replace(found, evidence=error.outline, draft=error.draft, next_command=command)
+    if isinstance(error, MissingAnchorsError):
+        return replace(found, next_command=_command("patch", name, "--anchors", "SIZES"))
+    if all(site.role == "proposal" for site in found.nms_sites):
+        return found
+    _, steps, names = describe_host(host)
+    return replace(
+        found,
+        class_count=len(names) if names else None,
+        class_names=names,
+        preprocessing=steps,
+        next_command=_command("patch", name, "--replace-nms"),
+    )
+
+
+def with_layout_written(found: Inspection, name: str, path: PathLike) -> Inspection:
+    if not (layout := found.layout or found.draft):
+        reason = found.refusal or "the model's own NMS was replaced, which takes none"
+        raise OnnxNmsError(f"there is no layout to write: {reason}")
+    if found.manifest:
+        layout = layout.with_tensors_renamed(found.manifest.host.renamed)
+    text = (_DRAFT_HEADER if found.draft else "") + layout_to_toml(layout)
+    if not Path(path).exists():
+        with replacing(path) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    elif read_lines(Path(path)) != text.splitlines():
+        raise OnnxNmsError(f"{path} exists and differs, and may hold your edits; name another file")
+    command = _command("inspect" if found.draft else "patch", name, "--layout", os.fspath(path))
+    return replace(found, wrote=os.fspath(path), next_command=command)
+
+
+def _flags(layout: PathLike | None, anchors: Any) -> list[str]:
+    given = {"--layout": layout, "--anchors": anchors}
+    return [
+        word for flag, value in given.items() if value is not None for word in (flag, str(value))
+    ]
+
+
+def _command(*words: str) -> str:
+    return shlex.join(("onnxnms", *words))

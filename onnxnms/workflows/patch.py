@@ -1,0 +1,105 @@
+"""Patching: read, recognise, append or replace, verify, write."""
+
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+import onnx
+import onnx_ir as ir
+
+from onnxnms.errors import OnnxNmsError
+from onnxnms.files import PathLike
+from onnxnms.onnx_utils.walk import weight_bytes
+from onnxnms.patching.checker import check_patched
+from onnxnms.patching.measured_sizes import fix_sizes
+from onnxnms.patching.read import ModelSource, data_files, read_model
+from onnxnms.patching.splice import append_tail, tail_model
+from onnxnms.patching.versions import OLDEST_OPSET, make_recent_enough, opset_for_tail
+from onnxnms.patching.write import check_destination, check_fits_one_file
+from onnxnms.recognition import Recognition, recognise
+from onnxnms.replace.steps import refuse_nms_inside, replace_nms
+from onnxnms.runtime.inputs import Sources, list_sources
+from onnxnms.spec.keywords import PatchKeywords
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.request import Request
+from onnxnms.workflows.kinds import unpatched, verify_model
+from onnxnms.workflows.written import Written, write_if_verified
+
+_LARGEST_RUN_TWICE = 2**30  # bytes of weights
+
+
+class Patched(NamedTuple):
+    model: ir.Model
+    recognised: tuple[str, ...]  # what was found in the host and why, for the summary
+
+
+def write_patched(
+    model: ModelSource,
+    output: PathLike | None,
+    images: Sources,
+    external_data: bool | None,
+    request: Request,
+) -> Written:
+    source = read_model(model)
+    path = _default_output(model, request) if output is None else Path(output)
+    images = [image for _, image in list_sources(images)]
+    if external_data is None:
+        external_data = bool(data_files(source)) and not request.tail_only
+    elif not external_data and not request.tail_only:
+        check_fits_one_file(source, "write it with external data")
+    check_destination(path, external_data, [model, request.layout, *images, *data_files(source)])
+
+    patched, recognised = apply_request(source, request)
+    report = verify_model(patched, images, original=_original_to_compare(source, request))
+    return write_if_verified(
+        patched, report, path, external_data=external_data, recognised=recognised
+    )
+
+
+def patch_model(model: ir.Model, **options: Unpack[PatchKeywords]) -> Patched:
+    """`patch`, for a model that is already read. Its weights stay where they are."""
+    return apply_request(model, Request.from_keywords(options))
+
+
+def apply_request(source: ir.Model, request: Request) -> Patched:
+    host, options = unpatched(source), request.options
+    opset = opset_for_tail(host)
+    if options.replace_nms:
+        make_recent_enough(host, options)
+        recognised = tuple(replace_nms(host, options, request.nms_node))
+    else:
+        found = _recognised(host, request, Manifest.from_metadata(source.metadata_props))
+        head, original_shapes = fix_sizes(host, found.head, request)
+        recognised = found.evidence
+        if request.tail_only:
+            tail = tail_model(head, options, opset)
+            check_patched(tail)
+            return Patched(tail, recognised)
+        make_recent_enough(host, options)
+        append_tail(host, head, options, original_shapes)
+    check_patched(host, source)
+    return Patched(host, recognised)
+
+
+def _recognised(host: ir.Model, request: Request, earlier: Manifest | None) -> Recognition:
+    refuse_nms_inside(host)
+    if earlier and earlier.layout and request.layout is None and request.anchors is None:
+        found = recognise(host, layout=earlier.layout.with_tensors_renamed(earlier.host.renamed))
+        note = "the layout is that of the earlier patch, whose tail is replaced"
+        return Recognition(found.head, (found.evidence[0], note))
+    return recognise(host, layout=request.layout, anchors=request.anchors)
+
+
+def _original_to_compare(source: ir.Model, request: Request) -> ir.Model | None:
+    """Running a second copy doubles the memory, so a large host that was only added to has none."""
+    is_edited = request.options.replace_nms or source.opset_imports[""] < OLDEST_OPSET
+    if is_edited or request.tail_only or weight_bytes(source) <= _LARGEST_RUN_TWICE:
+        return unpatched(source)
+    return None
+
+
+def _default_output(model: ModelSource, request: Request) -> Path:
+    if isinstance(model, onnx.ModelProto):
+        raise OnnxNmsError("a ModelProto has no file to be named after; give output")
+    path = Path(model)
+    name = path.stem if path.suffix.lower() == ".onnx" else path.name
+    return path.with_name(f"{name}{'.tail' if request.tail_only else ''}.softnms.onnx")

@@ -1,0 +1,109 @@
+"""Verifying a model, writing it if it passes, and telling what was written."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxnms.errors import VerificationError
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared_shape
+from onnxnms.patching.write import write_model
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.options import Options
+from onnxnms.verification.report import Report
+
+
+@dataclass(frozen=True)
+class Written:
+    """A verified file."""
+
+    path: Path
+    report: Report
+    data_path: Path | None  # of its weights, if they are external
+    _recognised: tuple[str, ...] = field(repr=False)
+    _options: Options = field(repr=False)
+    _inputs: tuple[dict[str, Any], ...] = field(repr=False)
+    _outputs: tuple[dict[str, Any], ...] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "path": str(self.path),
+            "data_path": self.data_path and str(self.data_path),
+            "recognised": list(self._recognised),
+            "options": self._options.model_dump(mode="json"),
+            "inputs": list(self._inputs),
+            "outputs": list(self._outputs),
+            "verification": self.report.to_dict(),
+        }
+
+    def summary(self) -> list[tuple[str, list[str]]]:
+        """Titled groups of lines, for a person."""
+        return [
+            ("Recognised", list(self._recognised)),
+            ("Settings", [_settings(self._options)]),
+            ("Inputs", list(map(_tensor_line, self._inputs))),
+            ("Outputs", list(map(_tensor_line, self._outputs))),
+            ("Checked", [line.strip() for line in self.report.summary()]),
+            ("Wrote", [str(path) for path in (self.path, self.data_path) if path]),
+        ]
+
+
+def write_if_verified(
+    model: ir.Model,
+    report: Report,
+    path: Path,
+    *,
+    external_data: bool = False,
+    recognised: Iterable[str] = (),
+) -> Written:
+    if not report.ok:
+        first, *others = report.problems
+        more = f" (and {len(others)} more)" if others else ""
+        raise VerificationError(f"verification failed, so {path} was not written: {first}{more}")
+    manifest = Manifest.from_metadata(model.metadata_props)
+    assert manifest is not None
+    graph, tunable = model.graph, manifest.options.tunable_inputs
+    inputs = [*required_inputs(graph), *(v for v in graph.inputs if v.name in tunable)]
+    data_path = write_model(model, path, external_data)
+    return Written(
+        path,
+        report,
+        data_path,
+        tuple(recognised),
+        manifest.options,
+        tuple(map(_tensor, inputs)),
+        tuple(map(_tensor, graph.outputs)),
+    )
+
+
+def _tensor(value: ir.Value) -> dict[str, Any]:
+    dtype = value.dtype.numpy().name if value.dtype else None
+    described = {"name": value.name, "dtype": dtype, "shape": list(declared_shape(value))}
+    return described | ({"optional": True} if value.is_initializer() else {})
+
+
+def _tensor_line(tensor: dict[str, Any]) -> str:
+    shape = ", ".join("?" if size is None else str(size) for size in tensor["shape"])
+    optional = ", optional" if "optional" in tensor else ""
+    return f"{tensor['name']} {tensor['dtype']} [{shape}]{optional}"
+
+
+def _settings(options: Options) -> str:
+    """The numbers that always matter, then whatever else differs from its default."""
+    caps = {"max_candidates": options.max_candidates, "rounds": options.rounds}
+    shown = options.as_keywords() | options.form_keywords() | (caps if options.static else {})
+    return ", ".join([str(shown.pop("method")), *(_setting(*each) for each in shown.items())])
+
+
+def _setting(name: str, value: object) -> str:
+    match value:
+        case bool():
+            return name if value else f"no {name}"
+        case float():
+            return f"{name} {value:g}"
+        case tuple():
+            return f"{name} {'/'.join(map(str, value))}"
+    return f"{name} {value}"

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from onnxnms.errors import OnnxNmsError
+from onnxnms.runtime import pictures
+from onnxnms.runtime.pictures import list_pictures, read_picture
+from onnxnms.runtime.preprocess import View, prepare
+from onnxnms.spec.layouts import ImageInput, Preprocessing
+
+NOISE = np.random.default_rng(0).integers(0, 256, (30, 50, 3), np.uint8)
+PIXELS = Preprocessing(std=(1, 1, 1))
+
+
+def image_input(*shape, **more):
+    return ImageInput(name="images", shape=shape, **more)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(NOISE)).save(tmp_path / "turned.png", exif=exif)
+    assert np.array_equal(read_picture(tmp_path / "turned.png"), NOISE)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("grey é.PNG", NOISE[..., 0]),
+        ("deep.png", NOISE[..., 0].astype(np.uint16) * 257),
+        ("deep.TIF", NOISE[..., 0].astype(np.uint16) * 257),
+        ("float.tiff", NOISE[..., 0].astype(np.float32) / 255),
+    ],
+)
+def test_grey_of_any_depth_becomes_rgb(tmp_path, name, levels):
+    Image.fromarray(levels).save(tmp_path / name)
+    assert np.array_equal(read_picture(tmp_path / name), NOISE[..., [0, 0, 0]])
+
+
+def test_transparent_parts_lie_on_white(tmp_path):
+    alpha = np.full((30, 50, 1), 255, np.uint8)
+    alpha[:10] = 0
+    Image.fromarray(np.concatenate([NOISE, alpha], axis=2)).save(tmp_path / "a.png")
+    picture = read_picture(tmp_path / "a.png")
+    assert (picture[:10] == 255).all()
+    assert np.array_equal(picture[10:], NOISE[10:])
+
+
+def test_bad_pictures_are_named(tmp_path, monkeypatch):
+    Image.fromarray(NOISE).save(tmp_path / "whole.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "whole.png").read_bytes()[:2000])
+    (tmp_path / "text.jpg").write_text("hello")
+    for name in ("cut.png", "text.jpg", "missing.png"):
+        with pytest.raises(OnnxNmsError, match=name):
+            read_picture(tmp_path / name)
+    monkeypatch.setattr(pictures, "MOST_PIXELS", 100)
+    with pytest.raises(OnnxNmsError, match="more than 100 pixels"):
+        read_picture(tmp_path / "whole.png")
+
+
+def test_a_folder_lists_its_visible_pictures(tmp_path):
+    for name in ("b.JPG", "a.png", "notes.txt", "._a.png", "deep/c.webp", ".cache/d.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert [path.name for path in list_pictures(tmp_path)] == ["a.png", "b.JPG", "c.webp"]
+
+
+@pytest.mark.parametrize("size", [(17, 23), (64, 96)])
+def test_resizing_equals_opencv(size):
+    cv2 = pytest.importorskip("cv2")
+    stretch = PIXELS.replace(resize="stretch")
+    tensor = prepare(NOISE, image_input(*size, 3, axes="HWC"), stretch).tensor
+    assert np.abs(tensor - cv2.resize(NOISE, size[::-1])).max() <= 1
+
+
+@pytest.mark.parametrize("resize", ["letterbox", "pad", "stretch"])
+@pytest.mark.parametrize("view", [View(), View(flipped=True), View(0.5), View(0.5, True)])
+@pytest.mark.parametrize("sides", [(128, 192), ("height", "width")])
+def test_the_way_back_finds_a_painted_box(resize, view, sides):
+    photo = np.zeros((100, 60, 3), np.uint8)
+    photo[20:50, 10:30] = 255
+    preprocessing = PIXELS.replace(resize=resize, height=128, width=192)
+    prepared = prepare(photo, image_input(1, 3, *sides), preprocessing, view)
+    rows, columns = np.nonzero(prepared.tensor[0, 0] > 127)
+    found = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert prepared.to_photo(found) == pytest.approx([10, 20, 30, 50], abs=1)
+
+
+def test_channels_are_ordered_normalised_and_padded():
+    photo = np.full((2, 4, 3), (10, 20, 30), np.uint8)
+    preprocessing = Preprocessing(
+        resize="pad", pad_value=0, channel_order="BGR", mean=(2, 4, 6), std=(2, 2, 4)
+    )
+    tensor = prepare(photo, image_input(1, 3, 4, 4, dtype="float16"), preprocessing).tensor
+    assert tensor.dtype == np.float16
+    assert tensor[0, :, 0, 0].tolist() == [14, 8, 1]
+    assert tensor[0, :, 3, 0].tolist() == [-1, -2, -1.5]
+
+
+def test_inputs_of_bytes_and_of_grey():
+    as_bytes = image_input(1, 30, 50, 3, dtype="uint8", axes="BHWC")
+    assert np.array_equal(prepare(NOISE, as_bytes, Preprocessing()).tensor[0], NOISE)
+    grey = prepare(NOISE[..., [0, 0, 0]], image_input(1, 1, 30, 50), PIXELS).tensor
+    assert np.array_equal(grey[0, 0], NOISE[..., 0])
+    with pytest.raises(OnnxNmsError, match="4 channels"):
+        prepare(NOISE, image_input(1, 4, 30, 50), PIXELS)
