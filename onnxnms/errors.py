@@ -2,7 +2,9 @@
 
 import importlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -18,8 +20,35 @@ class OnnxNmsWarning(UserWarning):
     """The work went on, but its result may not be what was meant."""
 
 
+_doubts: ContextVar[list[str] | None] = ContextVar("doubts", default=None)
+
+
 def warn(message: str) -> None:
+    """Say that the result may be wrong. Within `strictly`, this leads to a refusal."""
+    if (doubts := _doubts.get()) is not None:
+        doubts.append(message)
+    else:
+        warnings.warn(message, OnnxNmsWarning, stacklevel=2)
+
+
+def notify(message: str) -> None:
+    """Tell of something harmless, such as a raised opset."""
     warnings.warn(message, OnnxNmsWarning, stacklevel=2)
+
+
+@contextmanager
+def strictly(strict: bool | None) -> Iterator[None]:
+    """If `strict`, refuse at the end of the block when anything in it has called `warn`."""
+    doubts: list[str] = []
+    token = _doubts.set(doubts if strict else _doubts.get())
+    try:
+        yield
+    finally:
+        _doubts.reset(token)
+    if doubts:
+        raise OnnxNmsError(
+            f"refused, since strict is set: {'. Also, '.join(dict.fromkeys(doubts))}"
+        )
 
 
 def require(module: str, extra: str) -> Any:

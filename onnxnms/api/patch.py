@@ -4,6 +4,7 @@ from typing import Unpack
 
 import onnx
 
+from onnxnms.errors import strictly
 from onnxnms.files import PathLike
 from onnxnms.patching.read import ModelSource, read_model
 from onnxnms.patching.write import check_fits_one_file, whole_proto
@@ -31,7 +32,8 @@ def patch(model: ModelSource, **options: Unpack[PatchKeywords]) -> onnx.ModelPro
     source = read_model(model)
     if not request.tail_only:
         check_fits_one_file(source, "use patch_file, which leaves the weights on disk")
-    return whole_proto(apply_request(source, request).model)
+    with strictly(request.strict):
+        return whole_proto(apply_request(source, request).model)
 
 
 def patch_file(

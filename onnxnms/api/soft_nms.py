@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnxnms import reference
-from onnxnms.errors import warn
+from onnxnms.errors import notify
 from onnxnms.reference.arrays import candidates_in
 from onnxnms.spec.keywords import SuppressionKeywords
 from onnxnms.spec.options import Suppression
@@ -36,7 +36,7 @@ def soft_nms(
     """
     settings = Suppression.from_keywords(options)
     if settings.box_voting is not None:
-        warn("box_voting has no effect: it moves boxes, and soft_nms returns only their indices")
+        notify("box_voting has no effect: it moves boxes, and soft_nms returns only their indices")
     candidates = candidates_in(boxes, scores, labels, angles, settings)
     picks, decayed = reference.suppress(candidates, settings)
     indices, classes = candidates.anchors[picks], candidates.classes[picks]

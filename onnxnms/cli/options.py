@@ -113,4 +113,7 @@ input_size_option = click.option(
 provider_option = click.option(
     "--provider", metavar="NAME", help="An onnxruntime provider, such as cuda."
 )
+strict_option = switch(
+    "--strict", "Refuse where there would be a warning that the result may be wrong."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

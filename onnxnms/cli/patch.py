@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from onnxnms.cli import options
+from onnxnms.cli import options, picture_options
 from onnxnms.cli.options import PATH
 from onnxnms.cli.output import echo_outcome
 from onnxnms.errors import OnnxNmsError
@@ -39,8 +39,10 @@ from onnxnms.errors import OnnxNmsError
     default=None,
     help="Put the weights in FILE.data, or inside the file.  [default: as the model does]",
 )
+@picture_options.names_and_preprocessing
+@options.strict_option
 @options.json_option
-def command(model: str, nms_node: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
+def command(model: str, images: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     """Recognise the detector in MODEL, append decoding and NMS, and write a new file.
 
     The result is first checked against a NumPy reference, on synthetic scenes and on any IMAGES
@@ -53,9 +55,11 @@ def command(model: str, nms_node: tuple[str, ...], as_json: bool, **keywords: An
     """
     from onnxnms.api.patch import patch_file
 
-    for image in keywords["images"]:
+    for image in images:
         if image.lower().endswith(".onnx"):
             raise OnnxNmsError(
                 f"{image} stands where pictures go; to write to it, put -o before it"
             )
-    echo_outcome(patch_file(model, nms_node=nms_node or None, **keywords), as_json)
+    echo_outcome(
+        patch_file(model, images=images, **picture_options.with_preprocessing(keywords)), as_json
+    )

@@ -21,18 +21,16 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> Any:
         raise click.BadParameter(f"give numbers with commas between, not {text!r}") from None
 
 
-model_options = options.together(
-    options.layout_options,
+names_and_preprocessing = options.together(
     click.option(
         "--class-names",
-        metavar="FILE",
-        type=PATH,
-        help="The model's classes, one a line or in a data.yaml.  [default: the model's own]",
+        metavar="coco|voc|FILE",
+        help="The model's classes; a file has one a line, or is a data.yaml.  [default: its own]",
     ),
     click.option(
         "--resize",
         type=click.Choice(["letterbox", "pad", "stretch"], case_sensitive=False),
-        help="How a photo is fitted. This and the next five change the model's preprocessing.",
+        help="How a photo is fitted. This and the next four change the model's preprocessing.",
     ),
     click.option("--pad-value", type=int, help="The grey level around the photo."),
     click.option(
@@ -42,7 +40,9 @@ model_options = options.together(
     ),
     click.option("--mean", metavar="M[,M,M]", callback=_numbers, help="Taken from 0 to 255."),
     click.option("--std", metavar="S[,S,S]", callback=_numbers, help="What is divided by then."),
-    options.input_size_option,
+)
+model_options = options.together(
+    options.layout_options, names_and_preprocessing, options.input_size_option
 )
 
 detector_options = options.together(
@@ -77,6 +77,14 @@ label_options = options.together(
 
 
 def as_keywords(flags: dict[str, Any]) -> dict[str, Any]:
+    """As `with_preprocessing`, where --input-size is the size that photos are resized to."""
+    keywords = with_preprocessing(flags)
+    height, width = keywords.pop("input_size") or (None, None)
+    keywords["preprocessing"] |= {"height": height, "width": width}
+    return keywords
+
+
+def with_preprocessing(flags: dict[str, Any]) -> dict[str, Any]:
     """Gather the preprocessing's flags under its one keyword."""
     keywords: dict[str, Any] = {
         name: None if value == () else value for name, value in flags.items()
@@ -87,7 +95,6 @@ def as_keywords(flags: dict[str, Any]) -> dict[str, Any]:
             steps[name] *= 3
         if steps[name] is not None and len(steps[name]) != 3:
             raise OnnxNmsError(f"--{name} takes one number, or three with commas between")
-    steps["height"], steps["width"] = keywords.pop("input_size") or (None, None)
     return keywords | {"preprocessing": steps}
 
 

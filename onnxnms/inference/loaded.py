@@ -1,8 +1,6 @@
 """The model that photos are shown to, with what the caller asked of it."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import onnx_ir as ir
@@ -12,12 +10,13 @@ from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.files import PathLike
 from onnxnms.patching.read import ModelSource, read_model
 from onnxnms.runtime.preprocess import PLAIN_VIEW, View
-from onnxnms.spec.class_names import read_class_names
+from onnxnms.spec.class_names import ClassNames
 from onnxnms.spec.keywords import SuppressionKeywords
 from onnxnms.spec.layouts import Preprocessing
 from onnxnms.spec.manifest import Manifest
 from onnxnms.spec.methods import DECAY_PARAMETERS
 from onnxnms.spec.options import Options, Suppression
+from onnxnms.spec.overrides import changed_preprocessing, check_class_count
 from onnxnms.spec.records import Record
 from onnxnms.workflows.patch import patch_model
 
@@ -51,7 +50,7 @@ class _PhotoKeywords(Record):
     )
     flip: bool = False
     preprocessing: dict[str, Any] = {}
-    class_names: Path | tuple[str, ...] | None = None
+    class_names: ClassNames | None = None
 
 
 class LoadedDetector:
@@ -112,15 +111,11 @@ class LoadedDetector:
             keywords.pop(unread, None)  # warned of once, later
         return patch_model(source, **keywords, **self.host_keywords).model
 
-    def _classes(
-        self, source: Path | tuple[str, ...] | None
-    ) -> tuple[tuple[str, ...] | None, int | None]:
-        names = read_class_names(source) if isinstance(source, os.PathLike) else source
+    def _classes(self, names: tuple[str, ...] | None) -> tuple[tuple[str, ...] | None, int | None]:
         if self.is_replaced:
             return names, len(names) if names else None
         count = self.manifest.head.class_count
-        if names is not None and len(names) != count:
-            raise OnnxNmsError(f"class_names lists {len(names)} classes, but the model has {count}")
+        check_class_count(names, count)
         return names, count
 
     def _with_indices(self, options: Options, names: Sequence[str] | None) -> Options:
@@ -134,12 +129,7 @@ class LoadedDetector:
                 "the model's preprocessing is not known, so it is fed a letterboxed RGB picture "
                 "divided by 255; if that is wrong, give --resize, --channel-order, --mean and --std"
             )
-        if self.image.dtype == "uint8" and changes.keys() & {"mean", "std"}:
-            warn("mean and std have no effect: the model takes the pixels as they are, as uint8")
-        for key, axis in (("height", "H"), ("width", "W")):
-            if (side := self.image.size_of(axis)) and changes.get(key, side) != side:
-                raise OnnxNmsError(f"the model's input has a fixed {key} of {side}; give no other")
-        return Preprocessing.checked(dict(known or {}) | changes, "preprocessing")
+        return changed_preprocessing(known, changes, self.image) or Preprocessing()
 
     def _views(self, for_photos: _PhotoKeywords) -> list[View]:
         sides = (False, True) if for_photos.flip else (False,)

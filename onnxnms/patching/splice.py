@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxnms import __version__
-from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.errors import OnnxNmsError, notify
 from onnxnms.onnx_utils.names import give_way, keep_apart
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.shapes import Shapes, declared_shape, new_value
@@ -146,7 +146,7 @@ def _ordered(
 def _warn_of_renamed(visible: list[ir.Value], new_names: dict[str, str]) -> None:
     for old, new in new_names.items():
         if any(value.name == new for value in visible):
-            warn(f"the detector's {old!r} is now {new!r}, since patching needs that name")
+            notify(f"the detector's {old!r} is now {new!r}, since patching needs that name")
 
 
 def _manifest(head: Head, options: Options, **more: object) -> Manifest:

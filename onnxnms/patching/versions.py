@@ -4,7 +4,7 @@ import onnx
 import onnx.version_converter
 import onnx_ir as ir
 
-from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.errors import OnnxNmsError, notify
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.walk import all_values, external_tensors
 from onnxnms.spec.manifest import PREFIX
@@ -47,7 +47,7 @@ def _raise_opset(model: ir.Model) -> None:
         ir.external_data.set_base_dir(graph, tensor.base_dir)
     graph.metadata_props.update(model.graph.metadata_props)
     model.graph = graph
-    warn(f"the model's opset is raised from {opset} to {OLDEST_OPSET}, the lowest that NMS needs")
+    notify(f"the model's opset is raised from {opset} to {OLDEST_OPSET}, the lowest that NMS needs")
 
 
 def _prefix_additions(converted: ir.Graph, original: ir.Graph) -> None:
@@ -66,7 +66,7 @@ def _raise_ir_version(model: ir.Model) -> None:
         inputs = required_inputs(graph)
         graph.inputs.clear()
         graph.inputs.extend(inputs)
-    warn(
+    notify(
         f"the model's IR version is raised from {model.ir_version} to "
         f"{_FIRST_IR_WITH_OPTIONAL_INPUTS}, the first with the optional inputs of tunable"
     )

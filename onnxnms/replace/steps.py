@@ -13,23 +13,27 @@ from onnxnms.replace.find import find_sites, nms_nodes, trace_sites
 from onnxnms.replace.plan import Plan, plan
 from onnxnms.replace.sites import Site
 from onnxnms.spec.manifest import METADATA_KEY, Manifest
-from onnxnms.spec.options import Options
+from onnxnms.spec.overrides import changed_preprocessing
+from onnxnms.spec.request import Request
 
 
-def replace_nms(
-    model: ir.Model, options: Options, nms_node: str | Sequence[str] | None = None
-) -> list[str]:
+def replace_nms(model: ir.Model, request: Request, earlier: Manifest | None = None) -> list[str]:
     """Replace the final NMS, or the named nodes, in an unpatched model. Return a summary."""
     from onnxnms.replace.rewrite.nodes import rewrite  # onnxscript is slow to load
 
     if any(nms_nodes(function.graph) for function in model.functions.values()):
         InlinePass()(model)  # a function's nodes are shared by its calls, and their wiring is not
+    options, nms_node = request.options, request.nms_node
     names = [nms_node] if isinstance(nms_node, str) else list(nms_node or ())
     sites = find_sites(model)
     wirings = choose(sites, trace_sites(model), names)
     image, preprocessing, class_names = describe_host(model)
     if image and "B" not in image.axes and _takes_boxes(model):
         image, preprocessing = None, None  # those are scores of three classes, not a picture
+    if earlier:  # it holds what was given the last time
+        preprocessing, class_names = earlier.preprocessing, earlier.class_names
+    preprocessing = changed_preprocessing(preprocessing, request.preprocessing, image)
+    class_names = request.class_names or class_names
     plans = [plan(wiring, options, class_names) for wiring in wirings]
     left = [site for site in sites if site not in [wiring.site for wiring in wirings]]
     records, edits = rewrite(model, plans, is_alone=all(site.role != "final" for site in left))

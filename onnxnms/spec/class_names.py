@@ -1,9 +1,41 @@
 """Lists of class names, as people keep them."""
 
+import os
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from onnxnms.errors import OnnxNmsError, require
 from onnxnms.files import read_lines
+
+_BUILT_IN = {
+    "coco": (
+        "person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, "
+        "fire hydrant, stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, "
+        "elephant, bear, zebra, giraffe, backpack, umbrella, handbag, tie, suitcase, frisbee, "
+        "skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard, "
+        "surfboard, tennis racket, bottle, wine glass, cup, fork, knife, spoon, bowl, banana, "
+        "apple, sandwich, orange, broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, "
+        "potted plant, bed, dining table, toilet, tv, laptop, mouse, remote, keyboard, "
+        "cell phone, microwave, oven, toaster, sink, refrigerator, book, clock, vase, scissors, "
+        "teddy bear, hair drier, toothbrush"
+    ),
+    "voc": (
+        "aeroplane, bicycle, bird, boat, bottle, bus, car, cat, chair, cow, diningtable, dog, "
+        "horse, motorbike, person, pottedplant, sheep, sofa, train, tvmonitor"
+    ),
+}
+
+
+def _as_names(source: Any) -> Any:
+    if isinstance(source, str) and source.lower() in _BUILT_IN:
+        return _BUILT_IN[source.lower()].split(", ")
+    return read_class_names(Path(source)) if isinstance(source, str | os.PathLike) else source
+
+
+# Given as a list, as "coco" or "voc", or as a file.
+ClassNames = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:

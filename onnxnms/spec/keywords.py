@@ -1,7 +1,7 @@
 """The keywords that the public functions share, for type checkers. None means not given."""
 
-from collections.abc import Sequence
-from typing import TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 from onnxnms.files import PathLike
 from onnxnms.spec.methods import MethodName
@@ -48,3 +48,6 @@ class PatchKeywords(OptionKeywords, total=False):
     batch_size: int | None
     input_size: int | tuple[int, int] | None
     tail_only: bool | None
+    class_names: Sequence[str] | PathLike | None
+    preprocessing: Mapping[str, Any] | None
+    strict: bool | None

@@ -13,7 +13,7 @@ from onnxnms.spec.options import Options, Suppression
 from onnxnms.spec.records import Record
 
 METADATA_KEY = "onnxnms"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a file has the oldest format that can hold it
 PREFIX = "onnxnms/"  # of every added name but the outputs and the tunable inputs
 
 # inclusive: corners that both lie inside the box, which is thus one pixel larger.
@@ -73,7 +73,7 @@ class GraphEdits(Record):
 
 
 class Manifest(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     # patched: a host with our tail. tail: the tail alone, with the raw tensors as its inputs.
     # replaced: a host whose own NMS became ours.
     kind: Literal["patched", "tail", "replaced"] = "patched"
@@ -108,7 +108,7 @@ class Manifest(Record):
 
     def to_json(self) -> str:
         # Defaults are written out, so that a later change of one cannot change a stored file.
-        return self.model_dump_json()
+        return self.replace(format_version=2 if self.needs_format_2 else 1).model_dump_json()
 
     @property
     def head(self) -> Head:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.errors import OnnxNmsError, notify, warn
 from onnxnms.spec.methods import DECAY_PARAMETERS, METHODS, DecayParameter, MethodName
 from onnxnms.spec.records import Record
 
@@ -87,7 +87,7 @@ class Suppression(Record):
     def warn_of_unread(self) -> None:
         for name in DECAY_PARAMETERS:
             if self.is_given(name) and name != self.decay_parameter:
-                warn(
+                notify(
                     f"{name} has no effect: the {self.method} method reads only "
                     f"{self.decay_parameter}"
                 )
@@ -143,7 +143,7 @@ class Options(Suppression):
         super().warn_of_unread()
         for name in ("max_candidates", "rounds"):
             if self.is_given(name) and not self.static:
-                warn(f"{name} has no effect without static: the default form has no such cap")
+                notify(f"{name} has no effect without static: the default form has no such cap")
         if self.static and self.max_candidates + 1 >= TENSORRT_TOP_K_LIMIT:
             warn(
                 f"max_candidates {self.max_candidates} needs a TopK of one more, and TensorRT "

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pydantic
 from numpy.typing import NDArray
@@ -24,6 +24,26 @@ class Record(pydantic.BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
     )
 
+    # The values of a Literal that came with format 2. For a whole new field, see `added`.
+    added_values: ClassVar[frozenset[str]] = frozenset()
+
+    @property
+    def needs_format_2(self) -> bool:
+        """Whether it holds, at any depth, something that a reader of format 1 would refuse."""
+
+        def is_new(value: object) -> bool:
+            if isinstance(value, tuple):
+                return any(isinstance(item, Record) and item.needs_format_2 for item in value)
+            if isinstance(value, Record):
+                return value.needs_format_2
+            return isinstance(value, str) and value in self.added_values
+
+        fields = type(self).model_fields
+        return any(
+            is_new(value) or (fields[key].exclude_if and value != fields[key].default)
+            for key, value in self
+        )
+
     @classmethod
     def checked(cls, values: Mapping[str, Any], source: str = "") -> Self:
         """Build one from outside data. `source` says where that came from, for the message."""
@@ -37,6 +57,11 @@ class Record(pydantic.BaseModel):
         """Return a checked copy with some values changed."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
         return self.checked(given | changes)
+
+
+def added(default: Any, **limits: Any) -> Any:
+    """A field that came with format 2. It is not stored at its default, so other files stay at 1."""
+    return pydantic.Field(default, exclude_if=lambda value: bool(value == default), **limits)
 
 
 def _describe(error: ErrorDetails, record: type[Record]) -> str:

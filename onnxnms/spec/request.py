@@ -5,7 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from onnxnms.errors import warn
+from onnxnms.errors import notify, strictly, warn
+from onnxnms.spec.class_names import ClassNames
 from onnxnms.spec.layouts.preprocessing import Side
 from onnxnms.spec.options import Options
 from onnxnms.spec.records import Record
@@ -24,19 +25,26 @@ class Request(Record):
     batch_size: BatchSize | None = None
     input_size: tuple[Side, Side] | None = None  # height and width
     tail_only: bool = False
+    class_names: ClassNames | None = None
+    preprocessing: dict[str, Any] = {}  # the steps to change
+    strict: bool = False
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         given = {key: value for key, value in keywords.items() if value is not None}
         own = {key: given.pop(key) for key in cls.model_fields if key in given and key != "options"}
         request = cls.checked(own | {"options": Options.checked(given)})
-        if not request.options.replace_nms:  # there, the method may be the host's
-            request.options.warn_of_unread()
-        if request.tail_only and request.options.keep_raw:
-            warn("keep_raw has no effect with tail_only: the raw tensors are the tail's inputs")
-        if request.options.score_threshold >= 1:
-            warn("score_threshold is 1 or more, which no probability exceeds; 25% is written 0.25")
+        with strictly(request.strict):
+            request._warn_of_oddities()
         return request
+
+    def _warn_of_oddities(self) -> None:
+        if not self.options.replace_nms:  # there, the method may be the host's
+            self.options.warn_of_unread()
+        if self.tail_only and self.options.keep_raw:
+            notify("keep_raw has no effect with tail_only: the raw tensors are the tail's inputs")
+        if self.options.score_threshold >= 1:
+            warn("score_threshold is 1 or more, which no probability exceeds; 25% is written 0.25")
 
     @field_validator("input_size", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from typing import NamedTuple, Unpack
 import onnx
 import onnx_ir as ir
 
-from onnxnms.errors import OnnxNmsError
+from onnxnms.errors import OnnxNmsError, strictly
 from onnxnms.files import PathLike
 from onnxnms.onnx_utils.walk import weight_bytes
 from onnxnms.patching.checker import check_patched
@@ -19,7 +19,9 @@ from onnxnms.recognition import Recognition, recognise
 from onnxnms.replace.steps import refuse_nms_inside, replace_nms
 from onnxnms.runtime.inputs import Sources, list_sources
 from onnxnms.spec.keywords import PatchKeywords
+from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.overrides import changed_preprocessing, check_class_count
 from onnxnms.spec.request import Request
 from onnxnms.workflows.kinds import unpatched, verify_model
 from onnxnms.workflows.written import Written, write_if_verified
@@ -48,8 +50,9 @@ def write_patched(
         check_fits_one_file(source, "write it with external data")
     check_destination(path, external_data, [model, request.layout, *images, *data_files(source)])
 
-    patched, recognised = apply_request(source, request)
-    report = verify_model(patched, images, original=_original_to_compare(source, request))
+    with strictly(request.strict):
+        patched, recognised = apply_request(source, request)
+        report = verify_model(patched, images, original=_original_to_compare(source, request))
     return write_if_verified(
         patched, report, path, external_data=external_data, recognised=recognised
     )
@@ -62,13 +65,13 @@ def patch_model(model: ir.Model, **options: Unpack[PatchKeywords]) -> Patched:
 
 def apply_request(source: ir.Model, request: Request) -> Patched:
     host, options = unpatched(source), request.options
-    opset = opset_for_tail(host)
+    opset, earlier = opset_for_tail(host), Manifest.from_metadata(source.metadata_props)
     if options.replace_nms:
         make_recent_enough(host, options)
-        recognised = tuple(replace_nms(host, options, request.nms_node))
+        recognised = tuple(replace_nms(host, request, earlier))
     else:
-        found = _recognised(host, request, Manifest.from_metadata(source.metadata_props))
-        head, original_shapes = fix_sizes(host, found.head, request)
+        found = _recognised(host, request, earlier)
+        head, original_shapes = fix_sizes(host, _as_told(found.head, request), request)
         recognised = found.evidence
         if request.tail_only:
             tail = tail_model(head, options, opset)
@@ -87,6 +90,18 @@ def _recognised(host: ir.Model, request: Request, earlier: Manifest | None) -> R
         note = "the layout is that of the earlier patch, whose tail is replaced"
         return Recognition(found.head, (found.evidence[0], note))
     return recognise(host, layout=request.layout, anchors=request.anchors)
+
+
+def _as_told(head: Head, request: Request) -> Head:
+    """The caller's class names and preprocessing outrank the recognised ones."""
+    check_class_count(request.class_names, head.class_count)
+    layout = head.layout.replace(
+        class_names=request.class_names or head.layout.class_names,
+        preprocessing=changed_preprocessing(
+            head.layout.preprocessing, request.preprocessing, head.image
+        ),
+    )
+    return head.replace(layout=layout)
 
 
 def _original_to_compare(source: ir.Model, request: Request) -> ir.Model | None:

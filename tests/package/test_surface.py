@@ -17,15 +17,17 @@ FORM = "output_format tunable static max_candidates rounds"
 LAYOUT = "layout anchors"
 SIZES = "batch_size input_size"
 PATCH = f"{SUPPRESSION} {FORM} {LAYOUT} {SIZES} keep_raw tail_only replace_nms nms_node"
+PATCH += " class_names strict"
 EXPORT = f"{SUPPRESSION} {FORM} opset batch_size num_boxes num_classes"
 SUBJECT = f"{SUPPRESSION} {LAYOUT} class_names"
 DETECTOR = f"{SUBJECT} scales flip replace_nms nms_node"
-PREPROCESSING = "resize pad_value channel_order mean std input_size"
+STEPS = "resize pad_value channel_order mean std"
+PREPROCESSING = f"{STEPS} input_size"
 
 # What may be given by position, in order, and what only by name.
 FUNCTIONS = {
-    "patch": ("model", PATCH),
-    "patch_file": ("model output", f"{PATCH} images external_data"),
+    "patch": ("model", f"{PATCH} preprocessing"),
+    "patch_file": ("model output", f"{PATCH} preprocessing images external_data"),
     "export": ("", EXPORT),
     "soft_nms": ("boxes scores", f"{SUPPRESSION} labels angles"),
     "soft_nms_function": ("", f"{SUPPRESSION} opset"),
@@ -43,7 +45,7 @@ ERRORS = ["OnnxNmsError", "VerificationError", "OnnxNmsWarning"]
 
 # Arguments, and flags by their keywords. Every command has --json too.
 COMMAND_LINES = {
-    "patch": ("model images", f"{PATCH} output external_data"),
+    "patch": ("model images", f"{PATCH} {STEPS} output external_data"),
     "verify": ("model images", "original runtime provider"),
     "inspect": ("model", f"{LAYOUT} write_layout"),
     "export": ("", f"{EXPORT} output"),

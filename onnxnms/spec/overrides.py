@@ -1,0 +1,28 @@
+"""What a caller says of a model's classes and preprocessing, laid over what is known."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.spec.layouts import ImageInput, Preprocessing
+
+
+def changed_preprocessing(
+    known: Preprocessing | None, changes: Mapping[str, Any], image: ImageInput | None
+) -> Preprocessing | None:
+    """`changes` holds steps by name, with None for not given."""
+    if not (changes := {key: value for key, value in changes.items() if value is not None}):
+        return known
+    if image is None:
+        raise OnnxNmsError("no input of this model takes a picture; leave preprocessing out")
+    if image.dtype == "uint8" and changes.keys() & {"mean", "std"}:
+        warn("mean and std have no effect: the model takes the pixels as they are, as uint8")
+    for key, axis in (("height", "H"), ("width", "W")):
+        if (side := image.size_of(axis)) and changes.get(key, side) != side:
+            raise OnnxNmsError(f"the model's input has a fixed {key} of {side}; give no other")
+    return Preprocessing.checked(dict(known or {}) | changes, "preprocessing")
+
+
+def check_class_count(names: tuple[str, ...] | None, count: int | None) -> None:
+    if names is not None and len(names) != count:
+        raise OnnxNmsError(f"class_names lists {len(names)} classes, but the model has {count}")
