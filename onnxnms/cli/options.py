@@ -39,6 +39,18 @@ def _split_classes(_: click.Context, __: click.Parameter, lists: tuple[str, ...]
     return tuple(filter(None, names)) if lists else None
 
 
+def _split_thresholds(context: click.Context, flag: click.Parameter, lists: tuple[str, ...]) -> Any:
+    thresholds: dict[str, float] = {}
+    for entry in _split_classes(context, flag, lists) or ():
+        name, _, number = (part.strip() for part in entry.rpartition("="))
+        if not name:
+            raise click.BadParameter(f"give CLASS=THRESHOLD, such as person=0.4, not {entry!r}")
+        if name in thresholds:
+            raise click.BadParameter(f"{name} is given twice")
+        thresholds[name] = click.FLOAT.convert(number, flag, context)
+    return thresholds or None
+
+
 def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> Any:
     if text is None:
         return None
@@ -75,6 +87,14 @@ suppression_options = together(
         float,
         "Move each undecayed box to the mean of the candidates that overlap it by this IoU.",
     ),
+    click.option(
+        "--class-thresholds",
+        metavar="LIST",
+        multiple=True,
+        callback=_split_thresholds,
+        help="Score thresholds of single classes, such as person=0.4,car=0.2.",
+    ),
+    _setting("--min-size", float, "Leave out boxes narrower or lower than this many pixels."),
 )
 
 form_options = together(

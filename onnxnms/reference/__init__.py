@@ -9,6 +9,7 @@ from onnxnms.reference.suppress import (
     detect,
     find_candidates,
     score_floor,
+    score_floors,
     suppress,
     vote,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "grid_anchors",
     "overlap",
     "score_floor",
+    "score_floors",
     "suppress",
     "vote",
 ]

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.reference.decode import Predictions
-from onnxnms.reference.suppress import Candidates, find_candidates
+from onnxnms.reference.suppress import Candidates, find_candidates, score_floors
 from onnxnms.spec.options import Suppression
 from onnxnms.spec.records import Array
 
@@ -26,9 +26,12 @@ def candidates_in(
     if not ((classes >= 0) & (classes < 2**53) & (classes == np.floor(classes))).all():
         raise OnnxNmsError("labels must be whole numbers from 0; give each box its class's index")
     # A table with a column for each class would grow with the largest label.
-    found = find_candidates(predictions, options.replace(classes=None))
+    found = find_candidates(
+        predictions, options.replace(classes=None, class_thresholds=None, score_threshold=0)
+    )
     found = found._replace(classes=classes[found.anchors].astype(np.int64))
     wanted = np.isin(found.classes, options.class_indices(None) or found.classes)
+    wanted &= found.scores > score_floors(options, found.classes)
     return Candidates(*(part[wanted] for part in found))
 
 

@@ -33,7 +33,8 @@ def detect(
     predictions: Predictions, options: Suppression, class_names: Sequence[str] | None = None
 ) -> Picks:
     """Return one image's final detections."""
-    candidates = find_candidates(predictions, options, class_names)
+    options = options.with_indices(predictions.scores.shape[1], class_names)
+    candidates = find_candidates(predictions, options)
     picks, scores = suppress(candidates, options)
     boxes = vote(candidates, picks, scores, options)
     return Picks(candidates.anchors[picks], candidates.classes[picks], scores, boxes)
@@ -43,13 +44,15 @@ def find_candidates(
     predictions: Predictions, options: Suppression, class_names: Sequence[str] | None = None
 ) -> Candidates:
     scores = predictions.scores
-    is_candidate = (scores > score_floor(options)) & (scores < HUGE)  # false for NaN
+    options = options.with_indices(scores.shape[1], class_names)
+    is_finite = scores < HUGE  # false for NaN
+    is_candidate = is_finite & (scores > score_floors(options, np.arange(scores.shape[1])))
     if not options.multi_label and is_candidate.size:
-        # The best of all classes, wanted or not: `classes` only removes candidates.
-        best = np.where(is_candidate, scores, 0).argmax(axis=1)
+        # The best of all classes, wanted or not, so that no second class is promoted.
+        best = np.where(is_finite, scores, 0).argmax(axis=1)
         is_candidate &= best[:, None] == np.arange(scores.shape[1])
-    if (wanted := options.class_indices(scores.shape[1], class_names)) is not None:
-        is_candidate &= np.isin(np.arange(scores.shape[1]), wanted)
+    if options.classes is not None:
+        is_candidate &= np.isin(np.arange(scores.shape[1]), options.classes)
     anchors, classes = np.nonzero(is_candidate)
 
     has_box_per_class = predictions.boxes.ndim == 3
@@ -57,14 +60,18 @@ def find_candidates(
     first, second = corners[:, :2], corners[:, 2:]
     angle = [] if predictions.angles is None else [predictions.angles[anchors, None]]
     boxes = np.concatenate([np.minimum(first, second), np.maximum(first, second), *angle], axis=1)
-    finite = np.linalg.norm(boxes.astype(np.float64), axis=1) < HUGE
-    anchors, classes = anchors[finite], classes[finite]
-    return Candidates(anchors, classes, scores[anchors, classes], boxes[finite])
+    kept = np.linalg.norm(boxes.astype(np.float64), axis=1) < HUGE
+    if options.min_size:
+        kept[kept] = (boxes[kept, 2:4] - boxes[kept, :2] >= np.float32(options.min_size)).all(
+            axis=1
+        )
+    anchors, classes = anchors[kept], classes[kept]
+    return Candidates(anchors, classes, scores[anchors, classes], boxes[kept])
 
 
 def suppress(candidates: Candidates, options: Suppression) -> tuple[Array, Array]:
     """Return the picks, as positions among the candidates, and their decayed scores."""
-    scores = candidates.scores.copy()
+    scores, floors = candidates.scores.copy(), score_floors(options, candidates.classes)
     live = np.arange(len(scores))
     picks: list[int] = []
     while len(live) and len(picks) < options.max_detections:
@@ -73,7 +80,7 @@ def suppress(candidates: Candidates, options: Suppression) -> tuple[Array, Array
         live = live[live != best]
         rivals = live[_compete(candidates.classes[live], candidates.classes[best], options)]
         scores[rivals] *= decay(overlap(candidates.boxes[best], candidates.boxes[rivals]), options)
-        live = live[scores[live] > score_floor(options)]
+        live = live[scores[live] > floors[live]]
     return np.array(picks, np.int64), scores[picks]
 
 
@@ -104,9 +111,18 @@ def vote(candidates: Candidates, picks: Array, scores: Array, options: Suppressi
     return boxes
 
 
+def score_floors(options: Suppression, classes: Array) -> Array:
+    """What a live score of each of these classes must exceed, as a graph holds it: in float32."""
+    floors = np.full(np.shape(classes), options.score_threshold)
+    for index, threshold in options.thresholds_by_index().items():
+        floors[classes == index] = threshold
+    return np.asarray(np.maximum(floors, TINY), np.float32)
+
+
 def score_floor(options: Suppression) -> float:
-    """What a live score must exceed: the threshold as a graph holds it, in float32."""
-    return float(np.float32(max(options.score_threshold, TINY)))
+    """The lowest floor of any class."""
+    lowest = min([options.score_threshold, *(options.class_thresholds or {}).values()])
+    return float(np.float32(max(lowest, TINY)))
 
 
 def _compete(classes: Array, picked_class: Array, options: Suppression) -> Array:

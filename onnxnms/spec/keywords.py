@@ -20,6 +20,8 @@ class SuppressionKeywords(TypedDict, total=False):
     class_agnostic: bool | None
     classes: int | str | Sequence[int | str] | None
     box_voting: float | None
+    class_thresholds: Mapping[str, float] | Mapping[int, float] | None
+    min_size: float | None
 
 
 class GraphKeywords(SuppressionKeywords, total=False):

@@ -15,6 +15,7 @@ from onnxnms.spec.records import Record
 METADATA_KEY = "onnxnms"
 FORMAT_VERSION = 2  # the newest; a file has the oldest format that can hold it
 PREFIX = "onnxnms/"  # of every added name but the outputs and the tunable inputs
+MIN_SIZE_VALUE = f"{PREFIX}min_size"  # [2, 1]: what the tail compares widths and heights with
 
 # inclusive: corners that both lie inside the box, which is thus one pixel larger.
 SiteBoxCoding = Literal["corners", "centre_size", "inclusive"]

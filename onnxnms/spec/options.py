@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from onnxnms.errors import OnnxNmsError, notify, warn
 from onnxnms.spec.methods import DECAY_PARAMETERS, METHODS, DecayParameter, MethodName
-from onnxnms.spec.records import Record
+from onnxnms.spec.records import Record, added
 
 OutputFormat = Literal["standard", "ultralytics"]
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
@@ -16,6 +16,8 @@ UnitInterval = Annotated[float, Field(ge=0, le=1)]
 HUGE = 1e18
 # A score this small counts as zero: runtimes flush denormal numbers, or not, as they please.
 TINY = 2.0**-125
+
+ScoreThreshold = Annotated[float, Field(ge=0, lt=HUGE)]
 
 MOST_DETECTIONS = 1_000_000
 MOST_CANDIDATES = 8192  # the static form holds several matrices of this side
@@ -29,12 +31,17 @@ class Suppression(Record):
     method: MethodName = "gaussian"
     sigma: float = Field(default=0.5, gt=0, lt=HUGE)
     iou_threshold: UnitInterval = 0.5
-    score_threshold: float = Field(default=0.25, ge=0, lt=HUGE)
+    score_threshold: ScoreThreshold = 0.25
     max_detections: int = Field(default=300, ge=1, le=MOST_DETECTIONS)
     multi_label: bool = True
     class_agnostic: bool = False
     classes: tuple[int | str, ...] | None = None
     box_voting: float | None = Field(default=None, gt=0, le=1)
+    class_thresholds: dict[int | str, ScoreThreshold] | None = added(None)
+    min_size: float | None = added(None, ge=0, lt=HUGE)
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # a dictionary has no hash of its own
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
@@ -53,6 +60,11 @@ class Suppression(Record):
         if not chosen:
             raise ValueError("name at least one class, or leave the option out to keep all")
         return chosen
+
+    @field_validator("class_thresholds", "min_size")
+    @classmethod
+    def _nothing_is_off(cls, value: Any) -> Any:
+        return value or None
 
     @field_validator("box_voting", mode="before")
     @classmethod
@@ -98,8 +110,26 @@ class Suppression(Record):
         """Return `classes` as sorted indices, or None if all classes are candidates."""
         if self.classes is None:
             return None
-        found = (_class_indices(wanted, count, names or ()) for wanted in self.classes)
+        found = (_class_indices("classes", wanted, count, names or ()) for wanted in self.classes)
         return tuple(sorted(set().union(*found)))
+
+    def thresholds_by_index(
+        self, count: int | None = None, names: Sequence[str] | None = None
+    ) -> dict[int, float]:
+        """Return `class_thresholds`, by rising index."""
+        found: dict[int, float] = {}
+        for wanted, threshold in (self.class_thresholds or {}).items():
+            for index in _class_indices("class_thresholds", wanted, count, names or ()):
+                if found.setdefault(index, threshold) != threshold:
+                    raise OnnxNmsError(f"class_thresholds gives class {index} twice; drop one")
+        return dict(sorted(found.items()))
+
+    def with_indices(self, count: int | None, names: Sequence[str] | None) -> Self:
+        """Return the same options, with every class given by its index."""
+        return self.replace(
+            classes=self.class_indices(count, names),
+            class_thresholds=self.thresholds_by_index(count, names),
+        )
 
 
 class Options(Suppression):
@@ -151,7 +181,9 @@ class Options(Suppression):
             )
 
 
-def _class_indices(wanted: int | str, count: int | None, names: Sequence[str]) -> set[int]:
+def _class_indices(
+    option: str, wanted: int | str, count: int | None, names: Sequence[str]
+) -> set[int]:
     if isinstance(wanted, str):
         exact = {index for index, name in enumerate(names) if name == wanted}
         folded = wanted.strip().casefold()
@@ -161,9 +193,9 @@ def _class_indices(wanted: int | str, count: int | None, names: Sequence[str]) -
         if not folded.removeprefix("-").isdecimal():
             known = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
             remedy = f"its classes are {known}" if names else "it has no names, so give an index"
-            raise OnnxNmsError(f"classes: the model has no class {wanted!r}; {remedy}")
+            raise OnnxNmsError(f"{option}: the model has no class {wanted!r}; {remedy}")
         wanted = int(folded)
     if wanted < 0 or (count is not None and wanted >= count):
         remedy = "count from 0" if count is None else f"give an index from 0 to {count - 1}"
-        raise OnnxNmsError(f"classes: there is no class {wanted}; {remedy}")
+        raise OnnxNmsError(f"{option}: there is no class {wanted}; {remedy}")
     return {wanted}

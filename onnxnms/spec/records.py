@@ -60,7 +60,7 @@ class Record(pydantic.BaseModel):
 
 
 def added(default: Any, **limits: Any) -> Any:
-    """A field that came with format 2. It is not stored at its default, so other files stay at 1."""
+    """A field that came with format 2. At its default it is not stored, so format 1 will do."""
     return pydantic.Field(default, exclude_if=lambda value: bool(value == default), **limits)
 
 

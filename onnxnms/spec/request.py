@@ -43,8 +43,12 @@ class Request(Record):
             self.options.warn_of_unread()
         if self.tail_only and self.options.keep_raw:
             notify("keep_raw has no effect with tail_only: the raw tensors are the tail's inputs")
-        if self.options.score_threshold >= 1:
-            warn("score_threshold is 1 or more, which no probability exceeds; 25% is written 0.25")
+        highest = {
+            "score_threshold": self.options.score_threshold,
+            "one of class_thresholds": max((self.options.class_thresholds or {0: 0}).values()),
+        }
+        for name in (name for name, threshold in highest.items() if threshold >= 1):
+            warn(f"{name} is 1 or more, which no probability exceeds; 25% is written 0.25")
 
     @field_validator("input_size", mode="before")
     @classmethod

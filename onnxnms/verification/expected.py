@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.reference import Candidates, Predictions, find_candidates, score_floor
+from onnxnms.reference import Candidates, Predictions, find_candidates, score_floor, score_floors
 from onnxnms.spec.layouts import Layout
 from onnxnms.spec.options import HUGE, TINY, Suppression
 from onnxnms.spec.records import Array
@@ -28,14 +28,15 @@ def expect(raw: RawBatch, image: int, predictions: Predictions, options: Suppres
         anchors = np.flatnonzero(error.bounds(peaks, slice(None))[1] > floor)
         near = Predictions._make(part if part is None else part[anchors] for part in predictions)
         low, high = error.bounds(near.scores, anchors)
-    possible = (high > floor) & (low < HUGE)
-    certain = (low > floor) & (high < HUGE * (1 - ROUNDING))
+    possible, is_finite = (high > floor) & (low < HUGE), high < HUGE * (1 - ROUNDING)
+    floors = score_floors(options, np.arange(high.shape[1]))
+    certain = is_finite & (low > floors)
     if not options.multi_label:
-        to_beat = np.where(certain, low, 0).max(axis=1, keepdims=True)
-        possible &= high >= to_beat
+        possible &= high >= np.where(is_finite, low, 0).max(axis=1, keepdims=True)
         if _ties_hold(layout):
             possible &= ~_loses_a_tie(np.where(possible, near.scores, 0))
         certain &= possible.sum(axis=1, keepdims=True) == 1
+    possible &= high > floors
 
     # The reference still decides on the classes and the boxes.
     any_score = Suppression(score_threshold=0, classes=options.classes)
@@ -46,7 +47,22 @@ def expect(raw: RawBatch, image: int, predictions: Predictions, options: Suppres
     candidates = found._replace(anchors=anchors[found.anchors], scores=near.scores[at])
     box_errors = _box_errors(layout, raw.size, found.boxes)
     margins = Margins(low[at], high[at], box_errors, ~certain[at], _ties_hold(layout))
-    return Expected(predictions, candidates, margins)
+    expected = Expected(predictions, candidates, margins)
+    return _without_small(expected, options.min_size) if options.min_size else expected
+
+
+def _without_small(expected: Expected, min_size: float) -> Expected:
+    """A box that is `min_size` within its rounding may be a candidate or not."""
+    boxes, margins = expected.candidates.boxes, expected.margins
+    sides, least = boxes[:, 2:4] - boxes[:, :2], np.float32(min_size)
+    errors = margins.box[:, :2] + margins.box[:, 2:4] + ROUNDING * sides
+    kept, doubtful = (sides + errors >= least).all(axis=1), (sides - errors < least).any(axis=1)
+    margins = margins._replace(optional=margins.optional | doubtful)
+    per_box = ("low", "high", "box", "optional")
+    return expected._replace(
+        candidates=Candidates(*(part[kept] for part in expected.candidates)),
+        margins=margins._replace(**{name: getattr(margins, name)[kept] for name in per_box}),
+    )
 
 
 def _ties_hold(layout: Layout) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxnms.reference import Candidates, score_floor
+from onnxnms.reference import Candidates, score_floors
 from onnxnms.spec.options import TINY, Suppression
 from onnxnms.spec.records import Array
 from onnxnms.verification.report import Tally
@@ -58,10 +58,12 @@ class Replay:
     ) -> None:
         self.candidates, self.options, self.margins = candidates, options, margins
         self.picks, self.scores = np.asarray(picks, np.int64), np.asarray(scores, np.float64)
-        self.floor, count = score_floor(options), len(self.picks)
+        self.floors = score_floors(options, candidates.classes).astype(np.float64)
+        count = len(self.picks)
         self.settled = min(settled or options.max_detections, options.max_detections)
-        # What a candidate that never came out must have fallen to.
-        self.bar = self.scores[self.settled - 1] if count >= self.settled else self.floor
+        # What each candidate, if it never came out, must have fallen to.
+        last = self.scores[self.settled - 1] if count >= self.settled else 0
+        self.bar = np.maximum(self.floors, last)
 
         size = len(candidates.scores)
         self.row = np.full(size, count)  # where each came out; `count` for never
@@ -98,7 +100,7 @@ class Replay:
             raise Mismatch(f"{len(picks)} rows are more than max_detections")
         for row in np.flatnonzero(self.row[picks] != np.arange(len(picks))):
             raise Mismatch(f"{self.name_row(row)} comes again in row {self.row[picks[row]]}")
-        for row in np.flatnonzero(~(scores > self.floor)):
+        for row in np.flatnonzero(~(scores > self.floors[picks])):
             raise Mismatch(
                 f"{self.name_row(row)} has score {scores[row]:.7g}, not above the threshold"
             )
@@ -124,7 +126,7 @@ class Replay:
         while len(rows):
             block, rows = np.split(rows, [max(1, PAIRS_AT_ONCE // len(live))])
             self._replay_block(block, live)
-            still_matters = self.margins.high[live] * self.most[live] >= self.bar
+            still_matters = self.margins.high[live] * self.most[live] >= self.bar[live]
             is_pick = self.row[live] < len(self.picks)
             live = live[np.where(is_pick, self.row[live] > block[-1], still_matters)]
 
@@ -133,7 +135,7 @@ class Replay:
         low, high, optional = self.margins.low, self.margins.high, self.margins.optional
         picks, scores = self.picks[rows], self.scores[rows]
         overlaps = overlap_bounds(self.candidates.boxes, self.margins.box, picks, live)
-        depth = np.log(max(high[live].max() / self.floor, 1))
+        depth = np.log(max(high[live].max() / self.floors[live].min(), 1))
         is_later = self.row[live] > rows[:, None]
         least, most = (
             np.cumprod(np.vstack([so_far[live], np.where(is_later, factors, 1)]), axis=0)
@@ -150,19 +152,21 @@ class Replay:
         is_wrong = (scores < lowest) | (scores > highest)
         # Rows of other groups need no look: they score no less than this group's next one.
         rivals = np.where(is_later & ~optional[live], low[live] * least[:-1], 0)
+        rivals[rivals <= self.floors[live]] = 0
         is_early = (rivals.max(axis=1) > scores) & (rows < self.settled)
         for at in np.flatnonzero(is_wrong | is_early):
             start = f"{self.name_row(rows[at])} has score {scores[at]:.7g}"
             if is_early[at]:
                 rival = self.name(live[rivals[at].argmax()])
                 raise Mismatch(f"{start}, but {rival} was live with {rivals[at].max():.7g}")
-            if highest[at] <= self.floor:
+            if highest[at] <= self.floors[picks[at]]:
                 raise Mismatch(f"{start}, but it should have been suppressed")
             raise Mismatch(f"{start}, but it should have {(lowest[at] + highest[at]) / 2:.7g}")
 
     def _check_nothing_is_left(self, unpicked: Array) -> None:
         left = self.margins.low[unpicked] * self.least[unpicked]
-        if left.max(initial=0) > self.bar:
+        left[left <= self.bar[unpicked]] = 0
+        if left.any():
             missing = self.name(unpicked[left.argmax()])
             raise Mismatch(f"{missing} is missing: it was live with score {left.max():.7g}")
 

@@ -31,6 +31,7 @@ def check_batch(
     outputs: ImageOutputs, raw: RawBatch, options: Options, count: int
 ) -> list[Checked]:
     """Check the first `count` images of a batch."""
+    options = options.with_indices(raw.head.class_count, raw.head.layout.class_names)
     has_batch = raw.head.layout.axes_of(raw.head.layout.scores) != "NC"
     batch = len(raw.tensors[raw.head.layout.scores.tensors[0]]) if has_batch else 1
     for name, values in outputs.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.reference import grid_anchors, score_floor
+from onnxnms.reference import grid_anchors, score_floors
 from onnxnms.reference.decode import Anchors
 from onnxnms.spec.layouts import Field
 from onnxnms.spec.options import Options
@@ -54,10 +54,11 @@ class _Painter:
     def __init__(
         self, raw: RawBatch, image: int, scene: Scene, options: Options, rng: np.random.Generator
     ) -> None:
-        self.raw, self.image, self.scene, self.options, self.rng = raw, image, scene, options, rng
+        self.raw, self.image, self.scene, self.rng = raw, image, scene, rng
         self.layout = raw.head.layout
         self.anchor_count, width = raw.shape_of(self.layout.scores)
         self.class_count = width - (self.layout.scores.background != "none")
+        self.options = options.with_indices(self.class_count, self.layout.class_names)
         self.anchors, self.pile = self._choose_anchors()
 
     def paint(self) -> None:
@@ -100,15 +101,17 @@ class _Painter:
 
     def _scores(self) -> Array:
         """[n, C]: a pile is mostly of one class, and some anchors score for a second."""
-        rng, count, floor = self.rng, len(self.anchors), score_floor(self.options)
+        rng, count = self.rng, len(self.anchors)
         every = range(self.class_count)
         wanted = self.options.class_indices(self.class_count, self.layout.class_names) or every
-        usual = [wanted[0], wanted[-1], *rng.choice(wanted, 2)]
+        usual = [wanted[0], wanted[-1], *rng.choice(wanted, 2), *self.options.thresholds_by_index()]
         labels = self._shared_by_pile(rng.choice(usual, count))
         labels = np.where(self._sometimes(0.2), rng.choice(every, count), labels)
 
+        floor = score_floors(self.options, labels).astype(np.float64)
+
         # Scores past 1 leave room for a decay above a high threshold, where the head can give them.
-        top = min(max(1, 3 * floor), highest_score(self.layout))
+        top = np.clip(3 * floor, 1, highest_score(self.layout))
         shares = (
             rng.choice([0.9, 0.9, 0.5], (2, count)) if self.scene.tied else rng.random((2, count))
         )
@@ -139,6 +142,9 @@ class _Painter:
                 extent * rng.random((count, 2)),
                 extent * rng.uniform(0.03, 0.2, (count, 2)),
             )
+        if least := self.options.min_size:  # some piles near it, so that it has both sides
+            near = least * rng.uniform(0.9, 1.5, (count, 2))
+            size = np.where(self._sometimes(0.3)[:, None], near, np.maximum(size, near))
         centre, size = self._shared_by_pile(centre)[:, None], self._shared_by_pile(size)[:, None]
 
         # From nearly the same box to barely touching, so that any IoU threshold has both sides.

@@ -11,6 +11,7 @@ from onnxnms.reference import (
     find_candidates,
     overlap,
     score_floor,
+    score_floors,
     suppress,
 )
 from onnxnms.spec.options import HUGE, MOST_CANDIDATES, MOST_ROUNDS, Options
@@ -37,7 +38,8 @@ def check_inexact(
 ) -> Margins:
     """Check an image whose `exact` is 0. Return margins in which the left-out are optional."""
     margins, places = expected.margins, options.max_candidates
-    if _has_odd_values(expected.predictions, raw, image):  # they may take any number of places
+    # Boxes that are too small or not finite are found out late, and may take any number of places.
+    if options.min_size or _has_odd_values(expected.predictions, raw, image):
         return margins._replace(optional=np.ones_like(margins.optional))
     certain_lows = np.sort(margins.low[~margins.optional])
     surely_ahead = len(certain_lows) - np.searchsorted(certain_lows, margins.high[picks], "right")
@@ -77,7 +79,8 @@ def _are_neighbours(overlaps: Array, classes: Array, rows: Array, options: Optio
 
 
 def needs(predictions: Predictions, options: Options, names: Names) -> Needs:
-    candidates = find_candidates(predictions, options, names)
+    options = options.with_indices(predictions.scores.shape[1], names)
+    candidates = find_candidates(predictions, options)
     _, scores = suppress(candidates, options)
     # Nothing below the last of K rows can change them, unless it votes.
     bar = scores[-1] if len(scores) == options.max_detections else 0
@@ -85,7 +88,8 @@ def needs(predictions: Predictions, options: Options, names: Names) -> Needs:
     lowest = 0 if options.box_voting else bar
     bounds = _anchor_bounds(predictions, options, names)
     anchors = ((bounds >= lowest) & (bounds > score_floor(options))).sum()
-    count = int(max(1, anchors, (candidates.scores >= lowest).sum()))
+    entrants = find_candidates(predictions, options.replace(min_size=None))
+    count = int(max(1, anchors, (entrants.scores >= lowest).sum()))
     if count > MOST_CANDIDATES:
         return Needs(count, None)
     rounds = _rounds_needed(needed, bar, options)
@@ -101,7 +105,7 @@ def _rounds_needed(candidates: Candidates, bar: float, options: Options) -> int:
         wins = live > 0
         wins[second[outranks]] = False
         np.multiply.at(live, second[wins[first]], factors[wins[first]])
-        live[wins | (live <= score_floor(options))] = 0
+        live[wins | (live <= score_floors(options, candidates.classes))] = 0
         rounds += 1
     return max(rounds, 1)
 

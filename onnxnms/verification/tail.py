@@ -38,7 +38,8 @@ def check_scenes(
     """`size` is the one at which the detector is known to run."""
     tally, seeds = Tally(), itertools.count()
     wanted = options.class_indices(head.class_count, head.layout.class_names) or [0]
-    classes = max(_OPEN_CLASS_COUNT, max(wanted) + 2)
+    listed = options.thresholds_by_index(head.class_count, head.layout.class_names)
+    classes = max(_OPEN_CLASS_COUNT, max([*wanted, *listed]) + 2)
     for run in _runs(head, _other_values(options) if can_tune else {}, size):
         raw = RawBatch.zeros(head, len(run.scenes), run.size, classes)
         tuned = options.replace(**run.changes)

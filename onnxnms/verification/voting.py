@@ -43,7 +43,9 @@ def _mean_bounds(
         return np.asarray(np.add.reduceat(values, first))
 
     # Each voter's weight lies in a range, which starts at 0 if it may not be a voter.
-    lightest = np.where(is_certain[row, column], np.maximum(margins.low[voters], replay.floor), 0)
+    lightest = np.where(
+        is_certain[row, column], np.maximum(margins.low[voters], replay.floors[voters]), 0
+    )
     lightest, spare = lightest[:, None], (margins.high[voters] - lightest)[:, None]
     weight = total(lightest)
     mean = total(lightest * boxes[voters]) / weight

@@ -104,6 +104,8 @@ def _setting(name: str, value: object) -> str:
             return name if value else f"no {name}"
         case float():
             return f"{name} {value:g}"
+        case dict():
+            return f"{name} {'/'.join(f'{key}={number:g}' for key, number in value.items())}"
         case tuple():
             return f"{name} {'/'.join(map(str, value))}"
     return f"{name} {value}"

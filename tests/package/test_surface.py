@@ -12,7 +12,7 @@ from onnxnms.spec.keywords import OptionKeywords, SuppressionKeywords
 from onnxnms.spec.options import Options, Suppression
 
 SUPPRESSION = """method sigma iou_threshold score_threshold max_detections multi_label
-    class_agnostic classes box_voting"""
+    class_agnostic classes box_voting class_thresholds min_size"""
 FORM = "output_format tunable static max_candidates rounds"
 LAYOUT = "layout anchors"
 SIZES = "batch_size input_size"

@@ -49,7 +49,7 @@ Settle = Callable[[Boxes, Tensor, Tensor, Length], Ranking]
 
 @stage("blocks")
 def suppress(boxes: Boxes, scores: Tensor, threshold: Number, settings: Settings) -> Ranking:
-    """Return the best K picks of scores [1, n]."""
+    """Return the best K picks of scores [1, n]. `threshold` is the lowest of any class."""
     limit = settings.options.max_detections
     pool_size = max(POOL_PER_DETECTION * limit, 4 * BLOCK_SIZE)
     by_rounds = partial(_by_rounds, settings=settings)
@@ -60,11 +60,12 @@ def suppress(boxes: Boxes, scores: Tensor, threshold: Number, settings: Settings
         _in_parts, size=pool_size, settle=by_blocks, decay=_decayed_in_chunks, settings=settings
     )
 
+    floors = settings.floors(boxes.label)
     is_many = op.Size(scores) > LARGEST_BLOCK
     has_any = op.Concat(scores, [[0.0]], axis=1).max(None) > threshold
-    many = only_if(is_many, lambda: by_pools(boxes, scores, scores * 0 + threshold, limit), _none())
+    many = only_if(is_many, lambda: by_pools(boxes, scores, scores * 0 + floors, limit), _none())
     few = only_if(
-        has_any & ~is_many, lambda: by_rounds(boxes, scores, vector(threshold), limit), _none()
+        has_any & ~is_many, lambda: by_rounds(boxes, scores, vector(floors), limit), _none()
     )
     positions, finals = join(many, few)
     return Ranking(positions.part(0, limit), finals.part(0, limit))

@@ -1,7 +1,7 @@
 """The (anchor, class) pairs that take part, with their boxes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnxnms.graph.head.tables import AnchorValues, RawHead
 from onnxnms.graph.kernel.overlap import Boxes
 from onnxnms.graph.settings import Settings
 from onnxnms.graph.trace.control import only_if
-from onnxnms.graph.trace.dsl import FLOAT, INT64, Tensor, as_tensor, constant, divide, op
+from onnxnms.graph.trace.dsl import FLOAT, INT64, Tensor, as_tensor, constant, divide, indicator, op
 from onnxnms.graph.trace.portable import empty, finite_or, is_small
 from onnxnms.graph.trace.tracing import stage
 from onnxnms.spec.options import HUGE
@@ -46,6 +46,14 @@ class Candidates:
     def parts(self) -> list[Tensor]:
         return [self.anchors, self.scores, self.boxes.table]
 
+    def without_small(self, settings: Settings) -> Self:
+        """A box below `min_size` gets the score 0."""
+        if settings.min_size is None:
+            return self
+        low, high = self.boxes.corners.split(2)  # each [2, n]
+        too_small = indicator(high - low < settings.min_size).max(0)
+        return replace(self, scores=self.scores * (1 - too_small))
+
     def picked(self, positions: Tensor, scores: Tensor) -> Self:
         return type(self)(self.anchors.take(positions), scores, self.boxes.take(positions))
 
@@ -58,6 +66,8 @@ def pair_scores(rows: AnchorValues, settings: Settings) -> Tensor:
         scores = _best_class_only(finite_or(scores, 0.0), rows)
     if settings.classes is not None:
         scores = scores * wanted_classes(rows, settings.classes)
+    if settings.class_thresholds:
+        scores = scores * indicator(scores > settings.floors(_class_numbers(rows)))
     return scores
 
 
@@ -82,7 +92,9 @@ def _best_class_only(scores: Tensor, rows: AnchorValues) -> Tensor:
 
 
 @stage("select")
-def gather_candidates(rows: AnchorValues, scores: Tensor, pairs: Tensor) -> Candidates:
+def gather_candidates(
+    rows: AnchorValues, scores: Tensor, pairs: Tensor, settings: Settings
+) -> Candidates:
     """The chosen pairs [1, n] of scores [1, h * C]."""
     raw, layout = rows.raw, rows.raw.head.layout
     row, label = split_pairs(pairs, rows)
@@ -96,7 +108,7 @@ def gather_candidates(rows: AnchorValues, scores: Tensor, pairs: Tensor) -> Cand
     angle = None
     if layout.angles:
         angle = activate(rows[layout.angles], layout.angles).row().take(row)
-    return Candidates.of(anchors, scores.take(pairs), corners, label, angle)
+    return Candidates.of(anchors, scores.take(pairs), corners, label, angle).without_small(settings)
 
 
 def split_pairs(pairs: Tensor, rows: AnchorValues) -> tuple[Tensor, Tensor]:

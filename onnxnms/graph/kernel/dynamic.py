@@ -23,7 +23,7 @@ class BlockKernel:
     def suppress(self, selection: Selection) -> Picks:
         settings, threshold = self.settings, self.settings.score_threshold
         pairs = first_and_positions_of(selection.scores > threshold)  # [1, n], by anchor and class
-        candidates = gather_candidates(selection.values, selection.scores.row(), pairs)
+        candidates = gather_candidates(selection.values, selection.scores.row(), pairs, settings)
         positions, finals = suppress(candidates.boxes, candidates.scores, threshold, settings)
         picks = candidates.picked(positions, finals)
         if settings.options.box_voting:

@@ -23,7 +23,7 @@ class NativeKernel(BlockKernel):
             options.method == "hard"
             and isinstance(settings.decay_parameter, float)
             and settings.decay_parameter < 0.999
-            and not (options.class_agnostic or options.box_voting)
+            and not (options.class_agnostic or options.box_voting or options.min_size)
             and not (layout.angles or layout.box.per_class)
         )
 

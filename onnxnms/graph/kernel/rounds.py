@@ -48,12 +48,14 @@ class Block:
     def play_round(self, live: Tensor, floor: Number) -> tuple[Tensor, Tensor]:
         """live scores [1, n] -> the winners' scores, and the others' after decay; 0 elsewhere.
 
-        Only a score above `floor` wins. One that has sunk below it stays live, but is harmless.
+        Only a score above `floor` wins. One that has sunk below it may stay live, since it
+        outranks no winner, unless classes have floors of their own.
         """
         to_beat = op.Max((self.rivalry * live).max(1, keep=False), floor)  # [n] or [1, n]
         wins = indicator(live > to_beat)
         won = live * wins
-        return won, (live - won) * factors(wins @ self.penalties, self.settings)
+        live = (live - won) * factors(wins @ self.penalties, self.settings)
+        return won, live * indicator(live > floor) if self.settings.class_thresholds else live
 
     @stage("rank")
     def best_first(self, scores: Tensor, count: Length) -> Tensor:

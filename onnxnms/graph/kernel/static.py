@@ -34,16 +34,17 @@ class StaticKernel:
         threshold, limit = settings.score_threshold, options.max_detections
         scores = finite_or(selection.scores.row(), 0.0)  # [1, M * C]
         pairs, best_pair_left = self._best_above_threshold(scores)
-        candidates = gather_candidates(selection.values, scores, pairs)
+        candidates = gather_candidates(selection.values, scores, pairs, settings)
         candidates = replace(
             candidates, scores=candidates.scores * indicator(candidates.scores > threshold)
         )
 
         count = _fixed_length(pairs)
         block = Block.of(candidates.boxes, count, settings)
-        final, live = block.play_round(candidates.scores, threshold)
+        floors = settings.floors(candidates.boxes.label)
+        final, live = block.play_round(candidates.scores, floors)
         for _ in range(options.rounds - 1):
-            won, live = block.play_round(live, threshold)
+            won, live = block.play_round(live, floors)
             final = final + won
         positions = block.best_first(final, min(limit, count))
         finals = final.take(positions)
