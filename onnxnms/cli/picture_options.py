@@ -42,7 +42,11 @@ names_and_preprocessing = options.together(
     click.option("--std", metavar="S[,S,S]", callback=_numbers, help="What is divided by then."),
 )
 model_options = options.together(
-    options.layout_options, names_and_preprocessing, options.input_size_option
+    options.layout_options,
+    names_and_preprocessing,
+    options.input_size_option,
+    options.provider_option,
+    click.option("--threads", type=int, help="Threads for onnxruntime.  [default: its own choice]"),
 )
 
 detector_options = options.together(

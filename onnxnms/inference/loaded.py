@@ -20,6 +20,7 @@ from onnxnms.spec.overrides import changed_preprocessing, check_class_count
 from onnxnms.spec.records import Record
 from onnxnms.workflows.patch import patch_model
 
+MOST_THREADS = 1024
 # These change what a file offers, not what it finds.
 _PLAIN_FORM = {"output_format": "standard", "keep_raw": False, "tunable": False}
 
@@ -31,6 +32,8 @@ class ModelKeywords(SuppressionKeywords, total=False):
     anchors: Any
     preprocessing: Mapping[str, Any] | None
     class_names: Sequence[str] | PathLike | None
+    provider: str | None
+    threads: int | None
 
 
 class DetectorKeywords(ModelKeywords, total=False):
@@ -51,6 +54,8 @@ class _PhotoKeywords(Record):
     flip: bool = False
     preprocessing: dict[str, Any] = {}
     class_names: ClassNames | None = None
+    provider: str | None = None
+    threads: int | None = Field(None, ge=1, le=MOST_THREADS)
 
 
 class LoadedDetector:
@@ -87,6 +92,12 @@ class LoadedDetector:
         Suppression.checked(asked | {"method": self.options.method}).warn_of_unread()
         self.preprocessing = self._preprocessing(for_photos.preprocessing)
         self.views = self._views(for_photos)
+        self.provider, self.threads = for_photos.provider, for_photos.threads
+
+    @property
+    def has_one_view(self) -> bool:
+        """Whether each photo is shown once, whole and as it is."""
+        return self.views == [PLAIN_VIEW]
 
     @property
     def keypoint_count(self) -> int:

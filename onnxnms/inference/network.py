@@ -35,6 +35,7 @@ class NetworkRun(NamedTuple):
     tensors: Tensors  # its inputs, its outputs and the raw tensors
     outputs: Tensors  # its outputs alone
     placement: Placement
+    view: View
 
     def detections(self, rows: ScoredBoxes, **details: Any) -> Detections:
         boxes, angles = boxes_in_photo(rows.boxes, rows.angles, self.placement)
@@ -86,9 +87,12 @@ class Network:
         image: ImageInput,
         preprocessing: Preprocessing,
         raw_names: Sequence[str] = (),
+        *,
+        provider: str | None = None,
+        threads: int | None = None,
     ) -> None:
         self._model, self._image, self._preprocessing = model, image, preprocessing
-        self._session = open_session(model, expose=raw_names)
+        self._session = open_session(model, expose=raw_names, provider=provider, threads=threads)
         self._output_names = [v.name for v in model.graph.outputs if v.name not in raw_names]
 
     def run(self, picture: Picture, view: View = PLAIN_VIEW) -> NetworkRun:
@@ -98,9 +102,8 @@ class Network:
             tensor = tensor.repeat(batch, axis=0)
         feeds = make_feeds(self._model, self._image, tensor)
         tensors = feeds | self._session(feeds)
-        return NetworkRun(
-            tensors, {name: tensors[name] for name in self._output_names if name}, placement
-        )
+        outputs = {name: tensors[name] for name in self._output_names if name}
+        return NetworkRun(tensors, outputs, placement, view)
 
 
 def standard_rows(outputs: Tensors) -> ScoredBoxes:

@@ -25,6 +25,8 @@ class Pipeline:
         self.loaded = loaded
         self._networks: dict[str, Network] = {}
         self._tails: dict[str, tuple[Session, list[str]]] = {}
+        # Opened now, so that a provider which is not there is refused before any work.
+        self._network(loaded.options if loaded.is_replaced else loaded.own_options)
 
     def run(self, picture: Picture) -> list[NetworkRun]:
         """Show the detector each view of a photo."""
@@ -102,7 +104,14 @@ class Pipeline:
             is_own = key == loaded.own_options.cache_key
             model = loaded.model if is_own else loaded.replaced_with(options)
             raw_names = [spec.name for spec in loaded.manifest.raw_tensors]
-            self._networks[key] = Network(model, loaded.image, loaded.preprocessing, raw_names)
+            self._networks[key] = Network(
+                model,
+                loaded.image,
+                loaded.preprocessing,
+                raw_names,
+                provider=loaded.provider,
+                threads=loaded.threads,
+            )
         return self._networks[key]
 
     def _details(self, outputs: Tensors, options: Options) -> dict[str, Any]:

@@ -19,6 +19,7 @@ class View(NamedTuple):
 
     scale: float = 1.0
     flipped: bool = False
+    tile: tuple[int, int, int, int] | None = None  # the part that is shown: x1, y1, x2, y2
 
 
 PLAIN_VIEW = View()
@@ -53,17 +54,28 @@ class Prepared(NamedTuple):
 def prepare(
     picture: Picture, image: ImageInput, preprocessing: Preprocessing, view: View = PLAIN_VIEW
 ) -> Prepared:
-    placement = _place((picture.shape[0], picture.shape[1]), image, preprocessing, view)
-    canvas = _paint(picture, placement, preprocessing.pad_value)
-    return Prepared(_as_tensor(canvas, image, preprocessing), placement)
+    height, width = picture.shape[:2]
+    left, top, right, bottom = view.tile or (0, 0, width, height)
+    placement = _place((bottom - top, right - left), image, preprocessing, view)
+    canvas = _paint(picture[top:bottom, left:right], placement, preprocessing.pad_value)
+    shift_x, shift_y = (placement.shift - np.multiply(placement.gain, (left, top))).tolist()
+    in_photo = placement._replace(shift=(shift_x, shift_y), photo_size=(height, width))
+    return Prepared(_as_tensor(canvas, image, preprocessing), in_photo)
+
+
+def input_size(image: ImageInput, preprocessing: Preprocessing) -> tuple[int, int]:
+    """The height and width that the network is fed in the plain view."""
+    return (
+        image.size_of("H") or preprocessing.height or DEFAULT_SIDE,
+        image.size_of("W") or preprocessing.width or DEFAULT_SIDE,
+    )
 
 
 def _place(
     photo_size: tuple[int, int], image: ImageInput, preprocessing: Preprocessing, view: View
 ) -> Placement:
     fixed = np.array([image.size_of("W") or 0, image.size_of("H") or 0])
-    wished = np.array([preprocessing.width or DEFAULT_SIDE, preprocessing.height or DEFAULT_SIDE])
-    canvas = np.where(fixed, fixed, wished)
+    canvas = np.array(input_size(image, preprocessing)[::-1])
     photo, room = np.array(photo_size[::-1]), canvas * view.scale
     if view.scale != 1:
         canvas = np.where(fixed, fixed, np.ceil(room / SIDE_STEP).astype(int) * SIDE_STEP)
@@ -73,8 +85,8 @@ def _place(
     gain_x, gain_y = (size / photo).tolist()
     if view.flipped:
         gain_x, left = -gain_x, left + size[0]
-    input_size = (int(canvas[1]), int(canvas[0]))
-    return Placement((gain_x, gain_y), (float(left), float(top)), input_size, photo_size)
+    fed_size = (int(canvas[1]), int(canvas[0]))
+    return Placement((gain_x, gain_y), (float(left), float(top)), fed_size, photo_size)
 
 
 def _paint(picture: Picture, placement: Placement, pad_value: int) -> Image.Image:
