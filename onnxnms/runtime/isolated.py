@@ -1,7 +1,7 @@
 """Running a model in a process of its own.
 
-Edge runtimes print from native code, and some crash on a graph that they do not support. Apart
-from us they can spoil neither our output nor our process.
+Edge runtimes and plug-in providers print from native code, and some crash on a graph that they do
+not support. Apart from us they can spoil neither our output nor our process.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,14 +20,19 @@ import numpy as np
 import onnx
 
 from onnxnms.errors import OnnxNmsError
+from onnxnms.runtime.adapters import ADAPTERS
 from onnxnms.runtime.contract import Feeds, RunError, Tensors
+from onnxnms.runtime.placement import Placement
 
 _ADAPTERS = Path(__file__).with_name("adapters.py")
 _LONGEST_REASON = 600
 
 
 class IsolatedSession:
-    """A Session whose process and files last as long as it does."""
+    """A Session whose process and files last as long as it does.
+
+    `runtime` is one of the other runtimes, or the module of a plug-in for onnxruntime.
+    """
 
     def __init__(
         self,
@@ -35,7 +41,7 @@ class IsolatedSession:
         data_files: Mapping[str, Path],
         threads: int | None,
     ) -> None:
-        self._runtime = runtime
+        self._runtime, self._turn = runtime, threading.Lock()
         self._outputs = {output.name: output.type.tensor_type for output in proto.graph.output}
         constants = {tensor.name for tensor in proto.graph.initializer}
         self._inputs = [value.name for value in proto.graph.input if value.name not in constants]
@@ -58,29 +64,38 @@ class IsolatedSession:
         resources.callback(_stop, self._process)
 
         if reason := self._ask("start", runtime):
-            raise OnnxNmsError(f"{runtime} is installed but does not start: {reason}; reinstall it")
-        self._ask("load", (str(path), self._inputs, list(self._outputs), threads))
+            remedy = "reinstall it" if runtime in ADAPTERS else "check its drivers and libraries"
+            raise OnnxNmsError(f"{runtime} is installed but does not start: {reason}; {remedy}")
+        placed = self._ask("load", (str(path), self._inputs, list(self._outputs), threads))
+        self.placement = Placement.of(*placed) if placed else None
 
     def __call__(self, feeds: Feeds) -> Tensors:
-        if set(feeds) != set(self._inputs):
+        return self.timed(feeds)[0]
+
+    def timed(self, feeds: Feeds) -> tuple[Tensors, float]:
+        """Also return the seconds that the run took, without the way to its process and back."""
+        if self._runtime in ADAPTERS and set(feeds) != set(self._inputs):
             raise RunError(
                 f"{self._runtime} cannot run the model on {sorted(feeds)}: it takes exactly "
                 f"{self._inputs}, since an input that has a default is a constant there"
             )
-        results = self._ask("run", [np.ascontiguousarray(feeds[name]) for name in self._inputs])
-        return {
+        arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
+        results, seconds = self._ask("run", arrays)
+        outputs = {
             name: _as_declared(result, declared)
             for (name, declared), result in zip(self._outputs.items(), results, strict=True)
         }
+        return outputs, seconds
 
     def _ask(self, step: str, request: object) -> Any:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests
         assert replies
         try:
-            pickle.dump(request, requests)
-            requests.flush()
-            failure, answer = pickle.load(replies)
+            with self._turn:
+                pickle.dump(request, requests)
+                requests.flush()
+                failure, answer = pickle.load(replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             last_words = self._log.read_text(errors="replace").strip().splitlines()[-1:]
             failure = ": ".join([f"it crashed with status {self._process.wait()}", *last_words])
