@@ -21,6 +21,7 @@ class OnnxNmsWarning(UserWarning):
 
 
 _doubts: ContextVar[list[str] | None] = ContextVar("doubts", default=None)
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 
 
 def warn(message: str) -> None:
@@ -28,12 +29,29 @@ def warn(message: str) -> None:
     if (doubts := _doubts.get()) is not None:
         doubts.append(message)
     else:
-        warnings.warn(message, OnnxNmsWarning, stacklevel=2)
+        _say(message)
 
 
 def notify(message: str) -> None:
     """Tell of something harmless, such as a raised opset."""
-    warnings.warn(message, OnnxNmsWarning, stacklevel=2)
+    _say(message)
+
+
+def _say(message: str) -> None:
+    if (heard := _heard.get()) is not None and message not in heard:
+        heard.append(message)
+    warnings.warn(message, OnnxNmsWarning, stacklevel=3)
+
+
+@contextmanager
+def listening() -> Iterator[list[str]]:
+    """Yield a list that gets a copy of each warning and notice, whatever Python's filters are."""
+    heard: list[str] = []
+    token = _heard.set(heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
 
 
 @contextmanager
@@ -66,3 +84,8 @@ def listed(items: Sequence[str], most: int = 6) -> str:
     """The first few of some things, for a message."""
     rest = len(items) - most
     return ", ".join(items[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def plain(text: object) -> str:
+    """Spell out control characters, line breaks among them, as Python would."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

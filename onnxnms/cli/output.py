@@ -8,14 +8,9 @@ from typing import Any
 
 import click
 
-from onnxnms.errors import OnnxNmsWarning
+from onnxnms.errors import OnnxNmsWarning, plain
 
 _warnings: dict[str, None] = {}  # those of the running command, in order
-
-
-def plain(text: object) -> str:
-    """Spell out control characters, line breaks among them, as Python would."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def echo(line: object = "", *, err: bool = False) -> None:
