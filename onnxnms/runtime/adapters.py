@@ -10,7 +10,7 @@ import pickle
 import platform
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,11 +62,20 @@ def load_tract(tract: Any, path: str, inputs: Names, outputs: Names, threads: in
     return Loaded(run)
 
 
-def load_mnn(mnn: Any, path: str, inputs: Names, outputs: Names, threads: int | None) -> Loaded:
+def load_mnn(
+    mnn: Any,
+    path: str,
+    inputs: Names,
+    outputs: Names,
+    threads: int | None,
+    flags: Sequence[str] = (),
+) -> Loaded:
     # Never MNN.tools: importing that wrapper of the converter runs pip and reports usage.
     converter = importlib.import_module("_tools")
     converted = f"{path}.mnn"
-    converter.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", converted])
+    converter.mnnconvert(
+        ["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", converted, *flags]
+    )
     if not Path(converted).exists():
         raise RuntimeError("its converter refused it")
     settings = {"backend": "CPU", "precision": "high", "numThread": threads or os.cpu_count()}
@@ -120,7 +129,7 @@ def onnxruntime_settings(ort: Any, threads: int | None, record_partitions: bool)
 
 def partitions_of(session: Any) -> Partitions:
     """Empty for an onnxruntime that is too old to tell."""
-    parts = getattr(session, "get_provider_graph_assignment_info", list)()
+    parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
     return [(part.ep_name, [node.op_type for node in part.get_nodes()]) for part in parts]
 
 

@@ -1,7 +1,9 @@
 """What these tests need besides the core. Without it a test skips, or fails in CI."""
 
 import os
+import platform
 import shutil
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -13,6 +15,12 @@ MODULES = {"opencv": "cv2", "mnn": "MNN"}
 
 def need_package(name):
     _need(find_spec(MODULES.get(name, name)), f'{name} is not installed: pip install ".[test]"')
+
+
+def need_qnn_emulator():
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("Qualcomm's emulator runs only on x86 Linux")
+    need_package("onnxruntime_qnn")
 
 
 def need_node():

@@ -9,28 +9,17 @@ import tempfile
 
 import numpy as np
 import onnx
-import onnx.parser
 import onnx_ir as ir
-import onnxruntime
 import pytest
 
 import onnxnms
-from onnxnms import OnnxNmsError
 from onnxnms.runtime import RUNTIMES, RunError, open_session
 from tests.edge.demo import demo_feeds
 from tests.edge.needs import need_package
 from tests.hosts import DEMO, run
+from tests.runtime.small import X, refusal, small_model
 
 OPTIONAL = [name for name in RUNTIMES if name != "onnxruntime"]
-X = {"x": np.float32([[1, 2]])}
-
-
-def small_model(body="y = Mul(x, gain)"):
-    return ir.from_proto(
-        onnx.parser.parse_model(f"""
-            <ir_version: 8, opset_import: ["": 17]>
-            small (float[1, 2] x, float[1] gain = {{3.0}}) => (float[1, 2] y) {{ {body} }}""")
-    )
 
 
 @pytest.fixture
@@ -43,14 +32,6 @@ def fake_tract(tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
     return install
-
-
-def refusal(**choices):
-    """The message of an error that is not the model's fault."""
-    with pytest.raises(OnnxNmsError) as caught:
-        open_session(small_model(), **choices)
-    assert not isinstance(caught.value, RunError)
-    return str(caught.value)
 
 
 def test_an_unknown_runtime_is_refused():
@@ -67,24 +48,6 @@ def test_a_missing_runtime_names_its_extra(runtime, monkeypatch):
 def test_a_runtime_that_does_not_import_is_not_blamed_on_the_model(fake_tract):
     fake_tract("raise ImportError('libtract.so is missing')")
     assert "libtract.so is missing; reinstall it" in refusal(runtime="tract")
-
-
-@pytest.mark.parametrize("provider", ["cpu", "CPUExecutionProvider"])
-def test_a_provider_goes_by_its_short_or_full_name(provider):
-    assert open_session(small_model(), provider=provider)(X)["y"].tolist() == [[3, 6]]
-
-
-@pytest.mark.parametrize("provider", ["NoSuchExecutionProvider", "azure", ""])
-def test_a_provider_that_is_not_there_is_refused(provider):
-    assert "CPUExecutionProvider" in refusal(provider=provider)
-
-
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_a_provider_that_does_not_start_is_no_fall_back_to_the_cpu(monkeypatch):
-    listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
-    monkeypatch.setattr(onnxruntime.InferenceSession, "get_providers", lambda _: listed[1:])
-    assert "could not start CUDAExecutionProvider" in refusal(provider="cuda")
 
 
 def test_only_onnxruntime_has_providers(fake_tract):
