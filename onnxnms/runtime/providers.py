@@ -62,6 +62,7 @@ def missing(provider: str, built_in: list[str]) -> OnnxNmsError:
         remedy = 'add the extra with `pip install ".[qnn]"` in the onnxnms checkout'
     elif name in _BUILDS:
         remedy = f"it comes with {_BUILDS[name]}, which must replace the onnxruntime package"
+        remedy += ", and takes only a file patched with --static" * (name == "tensorrt")
     else:
         remedy = "install a build or a plug-in that has it"
     choices = ", ".join([*built_in, *plugins()])
