@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from onnxnms.spec.methods import MethodName
-from onnxnms.spec.options import Options, OutputFormat
+from onnxnms.spec.options import FrameFormat, Options, OutputFormat
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(readable=False)  # whatever reads or writes it has the better message
@@ -107,6 +107,21 @@ form_options = together(
     switch("--static", "Build the form with constant shapes and no Loop, for edge runtimes."),
     _setting("--max-candidates", int, "Static: the most candidates in one image."),
     _setting("--rounds", int, "Static: the rounds of suppression."),
+)
+
+frame_options = together(
+    click.option(
+        "--frame",
+        type=click.Choice(get_args(FrameFormat), case_sensitive=False),
+        help="Take a uint8 camera frame of any size, and give results in its pixels.",
+    ),
+    click.option(
+        "--frame-size",
+        metavar="HxW",
+        callback=_parse_size,
+        help="Fix the frame's size, such as 1080x1920, as --static needs.",
+    ),
+    switch("--masks", "Add finished masks, each a crop that spans its box."),
 )
 
 layout_options = together(

@@ -23,6 +23,7 @@ from onnxnms.errors import OnnxNmsError
 @options.suppression_options
 @options.layout_options
 @options.switch("--keep-raw", "Keep the detector's raw outputs too.")
+@options.frame_options
 @options.form_options
 @options.batch_size_option
 @options.input_size_option

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from onnxnms import __version__
 from onnxnms.errors import OnnxNmsError, notify
-from onnxnms.onnx_utils.names import give_way, keep_apart
+from onnxnms.onnx_utils.edit import move_nodes
+from onnxnms.onnx_utils.names import give_way
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.shapes import Shapes, declared_shape, new_value
 from onnxnms.onnx_utils.walk import values_by_name
@@ -91,20 +92,10 @@ class _Tail:
 
     def move_into(self, host: ir.Graph) -> tuple[list[ir.Value], dict[str, str]]:
         """Return the tail's outputs, and the new name of each host value that gave way."""
-        tail, host_values = self.graph, values_by_name(host)
+        outputs, host_values = list(self.graph.outputs), values_by_name(host)
         new_names = give_way(host, self.public_names)
-        keep_apart(tail, host)
-        for value, spec in self.sources.items():
-            value.replace_all_uses_with(host_values[spec.name])
-
-        nodes, outputs, tunables = list(tail), list(tail.outputs), list(tail.initializers.values())
-        for part in (tail.inputs, tail.outputs, tail.initializers):
-            part.clear()
-        tail.remove(nodes)
-        host.extend(nodes)
-        for value in tunables:
-            host.inputs.append(value)
-            host.register_initializer(value)
+        sources = {value: host_values[spec.name] for value, spec in self.sources.items()}
+        move_nodes(self.graph, host, sources)
         return outputs, new_names
 
 
@@ -131,16 +122,19 @@ def _describe(value: ir.Value, spec: TensorSpec) -> ir.Value:
 def _ordered(
     ours: list[ir.Value], kept: list[ir.Value], head: Head, options: Options
 ) -> list[ir.Value]:
-    coefficients = head.layout.mask_coefficients
-    if options.output_format != "ultralytics" or coefficients is None:
+    if options.output_format != "ultralytics" or head.layout.mask_coefficients is None:
         return ours + kept
-    # Ultralytics takes the second output for the prototypes, [B, M, H, W].
-    count = head.field_width(coefficients)
-    maps = [
-        v for v in kept if len(declared_shape(v)) == 4 and v.name not in head.layout.tensor_names
-    ]
-    prototypes = [v for v in maps if declared_shape(v)[1] == count] or maps
-    return list(dict.fromkeys([ours[0], *prototypes[:1], *ours, *kept]))
+    # Ultralytics takes the second output for the prototypes.
+    return list(dict.fromkeys([ours[0], *find_prototypes(kept, head)[:1], *ours, *kept]))
+
+
+def find_prototypes(outputs: list[ir.Value], head: Head) -> list[ir.Value]:
+    """Those of a host's outputs that may hold a map for each mask coefficient."""
+    assert head.layout.mask_coefficients is not None
+    count, raw = head.field_width(head.layout.mask_coefficients), head.layout.tensor_names
+    maps = [value for value in outputs if len(declared_shape(value)) == 4 and value.name not in raw]
+    first, last = ([v for v in maps if declared_shape(v)[axis] == count] for axis in (1, 3))
+    return first or last or maps
 
 
 def _warn_of_renamed(visible: list[ir.Value], new_names: dict[str, str]) -> None:

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.onnx_utils.flow import ancestors
+from onnxnms.onnx_utils.edit import keep_only
 from onnxnms.onnx_utils.shapes import declare
 from onnxnms.onnx_utils.walk import all_values, values_by_name
 from onnxnms.spec.manifest import METADATA_KEY, Manifest
@@ -35,17 +35,4 @@ def _cut_tail(graph: ir.Graph, manifest: Manifest) -> None:
     names = (value.name or "" for value in graph.outputs)
     if added := [name for name in names if name not in known and name not in OUTPUTS]:
         warn(f"the outputs {added} were added after patching, and go with the old tail")
-    outputs = [values[name] for name in manifest.host.outputs]
-    tail = set(graph.all_nodes()) - ancestors(outputs)
-    read_by_tail = {value for node in tail for value in node.inputs if value is not None}
-    graph.outputs.clear()
-    graph.outputs.extend(outputs)
-    for node in tail:
-        node.resize_inputs(0)
-        if node.graph is not None:
-            node.graph.remove(node)
-    for value in read_by_tail.difference(outputs):
-        if value.graph is graph and value.is_initializer() and not value.uses():
-            if value.is_graph_input():
-                graph.inputs.remove(value)
-            del graph.initializers[value.name or ""]
+    keep_only(graph, [values[name] for name in manifest.host.outputs])

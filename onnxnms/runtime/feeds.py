@@ -14,6 +14,7 @@ from onnxnms.spec.layouts.head import Dimension, fixed
 
 MOST_BANDS = 16  # of a multispectral picture
 OPEN_SIZE = 64  # fed for an open axis of an input that is neither a picture nor a batch
+_SIZE_WORDS = ("shape", "size", "info")
 
 
 def image_input(model: ir.Model) -> ImageInput | None:
@@ -67,6 +68,21 @@ def make_feeds(
     return feeds | {value.name or "": _neutral(value, batch, size) for value in others}
 
 
+def size_and_scale_feeds(model: ir.Model, size: tuple[int, int]) -> dict[str, NDArray[Any]]:
+    """What `make_feeds` gives, for one picture, to the inputs that ask for its size or scale."""
+    return {
+        value.name or "": _neutral(value, 1, size)
+        for value in required_inputs(model.graph)
+        if _is_named(value, *_SIZE_WORDS, "scale")
+        and len(shape := declared(value).shape) <= 2
+        and shape[-1:] in ((2,), (3,))
+    }
+
+
+def _is_named(value: ir.Value, *words: str) -> bool:
+    return any(word in (value.name or "").lower() for word in words)
+
+
 def _neutral(value: ir.Value, batch: int, size: tuple[int, int] | None) -> NDArray[Any]:
     if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
         raise OnnxNmsError(
@@ -79,7 +95,6 @@ def _neutral(value: ir.Value, batch: int, size: tuple[int, int] | None) -> NDArr
         for axis, length in enumerate(spec.shape)
     ]
     neutral = np.ones(shape, spec.dtype)
-    names_a_size = any(word in spec.name.lower() for word in ("shape", "size", "info"))
-    if size and names_a_size and shape[-1:] in ([2], [3]):
+    if size and _is_named(value, *_SIZE_WORDS) and shape[-1:] in ([2], [3]):
         neutral[..., :2] = size
     return neutral

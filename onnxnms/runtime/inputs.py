@@ -3,12 +3,14 @@
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from PIL import Image
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.onnx_utils.scopes import required_inputs
@@ -18,11 +20,11 @@ from onnxnms.runtime.pictures import SUFFIXES, Picture, read_picture, visible_fi
 from onnxnms.runtime.preprocess import prepare
 from onnxnms.spec.layouts import ImageInput, Preprocessing
 from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.options import Options
 from onnxnms.spec.records import Array
 
 # A picture, a folder, a .npy or .npz file; or in memory a picture, an input, or inputs by name.
 Source = str | PathLike[str] | Array | Mapping[str, Array]
-Sources = Source | Iterable[Source]
 
 MOST_ARCHIVE_BYTES = 2**32
 _ARRAY_SUFFIXES = (".npy", ".npz")
@@ -34,8 +36,19 @@ class Given(NamedTuple):
     count: int  # type: ignore[assignment]  # of real images; the rest only fill a fixed batch
 
 
+@dataclass(frozen=True)
+class ReadyFeeds:
+    """Feeds that are made one at a time, and need no reading."""
+
+    inputs: Iterator[Given]
+
+
+Sources = Source | Iterable[Source] | ReadyFeeds
+
+
 def list_sources(sources: Sources) -> list[tuple[str, Source]]:
     """Name each source, with folders opened. This finds a missing file before any long work."""
+    assert not isinstance(sources, ReadyFeeds)
     if isinstance(sources, str | PathLike | np.ndarray | Mapping) or not isinstance(
         sources, Iterable
     ):
@@ -57,6 +70,8 @@ def read_inputs(
     model: ir.Model, sources: Sources, image: ImageInput | None, preprocessing: Preprocessing | None
 ) -> Iterator[Given]:
     """Yield feeds, reading one file at a time."""
+    if isinstance(sources, ReadyFeeds):
+        return sources.inputs
     feeder, listed = _Feeder(model, image, preprocessing or Preprocessing()), list_sources(sources)
     return (feeder.feed(name, source) for name, source in listed)
 
@@ -86,6 +101,9 @@ class _Feeder:
         # A tail alone may have the image as an input, but only for its size.
         manifest = Manifest.from_metadata(model.metadata_props)
         self.image = None if manifest and manifest.kind == "tail" else image
+        self.frame_options = manifest.options if manifest and manifest.options.frame else None
+        if manifest and manifest.frame_input:
+            self.image = manifest.frame_input
 
     def feed(self, name: str, source: Source) -> Given:
         if isinstance(source, str | PathLike):
@@ -108,7 +126,10 @@ class _Feeder:
                 f"{name} is a picture, and this model takes none; give a .npz file with "
                 f"{list(self.inputs)}, or the detector as original"
             )
-        tensor = prepare(picture, self.image, self.preprocessing).tensor
+        if self.frame_options:
+            tensor = _as_frame(picture, self.frame_options)
+        else:
+            tensor = prepare(picture, self.image, self.preprocessing).tensor
         return self.of_arrays(name, {self.image.name: tensor})
 
     def of_arrays(self, name: str, arrays: Mapping[str, Array]) -> Given:
@@ -131,6 +152,14 @@ class _Feeder:
             first = next(iter(feeds.values()))
             return Given(name, feeds, len(first) if first.ndim > 2 else 1)
         return Given(name, make_feeds(self.model, image, feeds[image.name]) | feeds, count or 1)
+
+
+def _as_frame(picture: Picture, options: Options) -> Array:
+    """[H, W, C], stretched to `frame_size` if that is fixed."""
+    image = Image.fromarray(picture).convert("RGBA")
+    if options.frame_size:
+        image = image.resize(options.frame_size[::-1])
+    return np.asarray(image)[..., ["rgba".index(colour) for colour in options.frame or ""]]
 
 
 def _files(path: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from onnxnms.files import PathLike
 from onnxnms.spec.methods import MethodName
-from onnxnms.spec.options import OutputFormat
+from onnxnms.spec.options import FrameFormat, OutputFormat
 
 
 class SuppressionKeywords(TypedDict, total=False):
@@ -39,6 +39,9 @@ class OptionKeywords(GraphKeywords, total=False):
 
     keep_raw: bool | None
     replace_nms: bool | None
+    frame: FrameFormat | None
+    frame_size: int | tuple[int, int] | None
+    masks: bool | None
 
 
 class PatchKeywords(OptionKeywords, total=False):

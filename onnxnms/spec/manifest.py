@@ -10,11 +10,12 @@ from onnxnms.errors import OnnxNmsError
 from onnxnms.spec.layouts import Head, ImageInput, Layout, Preprocessing, TensorSpec
 from onnxnms.spec.layouts.head import Dimension
 from onnxnms.spec.options import Options, Suppression
-from onnxnms.spec.records import Record
+from onnxnms.spec.records import Record, added
 
 METADATA_KEY = "onnxnms"
 FORMAT_VERSION = 2  # the newest; a file has the oldest format that can hold it
 PREFIX = "onnxnms/"  # of every added name but the outputs and the tunable inputs
+FRAME_INPUT = "frame"
 MIN_SIZE_VALUE = f"{PREFIX}min_size"  # [2, 1]: what the tail compares widths and heights with
 
 # inclusive: corners that both lie inside the box, which is thus one pixel larger.
@@ -28,6 +29,17 @@ class HostRecord(Record):
     renamed: dict[str, str] = {}  # the original name of each value that had to give way
     metadata: dict[str, str | None] = {}  # the original value of each key that was set
     shapes: dict[str, tuple[Dimension, ...]] = {}  # of each input or output whose sizes were fixed
+
+
+class FrameRecord(Record):
+    """What `frame` and `masks` changed in the plain patched model, so that it can be undone."""
+
+    # The inputs that are now computed from the frame, by their place among all inputs.
+    inputs: dict[int, TensorSpec] = {}
+    outputs: dict[str, str] = {}  # the present name of each output that is now mapped to the frame
+    renamed: dict[str, str] = {}  # the original name of each value that had to give way
+    prototypes: str | None = None  # the detector's output that the masks are made of
+    prototype_axes: Literal["BCHW", "BHWC"] = "BCHW"
 
 
 class SiteRecord(Record):
@@ -84,6 +96,7 @@ class Manifest(Record):
     image: ImageInput | None = None
     preprocessing: Preprocessing | None = None
     host: HostRecord = HostRecord()
+    frame: FrameRecord | None = added(None)
     # These three go with the kind "replaced", which has no layout.
     class_names: tuple[str, ...] | None = None
     sites: tuple[SiteRecord, ...] = ()
@@ -110,6 +123,15 @@ class Manifest(Record):
     def to_json(self) -> str:
         # Defaults are written out, so that a later change of one cannot change a stored file.
         return self.replace(format_version=2 if self.needs_format_2 else 1).model_dump_json()
+
+    @property
+    def frame_input(self) -> ImageInput | None:
+        if not (self.options.frame and self.image):
+            return None
+        batch = self.image.shape[0] if "B" in self.image.axes else 1
+        sides = self.options.frame_size or ("frame_height", "frame_width")
+        shape = (batch, *sides, len(self.options.frame))
+        return ImageInput(name=FRAME_INPUT, dtype="uint8", shape=shape, axes="BHWC")
 
     @property
     def head(self) -> Head:

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from onnxnms.errors import OnnxNmsError, notify, warn
+from onnxnms.spec.layouts.preprocessing import Side
 from onnxnms.spec.methods import DECAY_PARAMETERS, METHODS, DecayParameter, MethodName
 from onnxnms.spec.records import Record, added
 
 OutputFormat = Literal["standard", "ultralytics"]
+FrameFormat = Literal["bgr", "rgb", "rgba"]
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
 
 # A score or coordinate this large counts as infinite: its square would overflow float32.
@@ -17,11 +19,14 @@ HUGE = 1e18
 # A score this small counts as zero: runtimes flush denormal numbers, or not, as they please.
 TINY = 2.0**-125
 
+# Height and width. One number stands for a square.
+Sides = Annotated[tuple[Side, Side], BeforeValidator(lambda s: (s, s) if isinstance(s, int) else s)]
 ScoreThreshold = Annotated[float, Field(ge=0, lt=HUGE)]
 
 MOST_DETECTIONS = 1_000_000
 MOST_CANDIDATES = 8192  # the static form holds several matrices of this side
 MOST_ROUNDS = 256
+MOST_MASKS = 10_000
 TENSORRT_TOP_K_LIMIT = 3840
 
 
@@ -142,6 +147,14 @@ class Options(Suppression):
     max_candidates: int = Field(default=256, ge=1, le=MOST_CANDIDATES)
     rounds: int = Field(default=8, ge=1, le=MOST_ROUNDS)
     replace_nms: bool = False
+    frame: FrameFormat | None = added(None)
+    frame_size: Sides | None = added(None)
+    masks: bool = added(False)
+
+    @field_validator("frame", mode="before")
+    @classmethod
+    def _any_case(cls, frame: Any) -> Any:
+        return frame.lower() if isinstance(frame, str) else frame
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -153,6 +166,27 @@ class Options(Suppression):
                 "export it without NMS and drop replace_nms"
             )
         return self
+
+    @model_validator(mode="after")
+    def _frame_and_masks_fit(self) -> Self:
+        if self.replace_nms and (self.frame or self.masks):
+            raise ValueError(
+                "replace_nms keeps the host's own inputs and outputs, so it takes neither frame "
+                "nor masks; export the detector without NMS"
+            )
+        if self.frame_size and not self.frame:
+            raise ValueError("frame_size is the size of a frame; add frame, such as bgr")
+        if self.frame and self.static and not self.frame_size:
+            raise ValueError("static needs fixed sizes; give frame_size, such as 1080x1920")
+        if self.frame and self.output_format == "ultralytics":
+            raise ValueError("Ultralytics prepares its own pictures; drop frame or output_format")
+        if self.masks and self.max_detections > MOST_MASKS:
+            raise ValueError(f"masks allows max_detections up to {MOST_MASKS}; lower it")
+        return self
+
+    def without_frame(self) -> Self:
+        """The options of the plain model, around which `frame` and `masks` are built."""
+        return self.replace(frame=None, frame_size=None, masks=False)
 
     @property
     def tunable_inputs(self) -> tuple[str, ...]:

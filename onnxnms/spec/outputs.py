@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.options import Options
 
+MASK_SIDE = 64
+
 
 class Output(NamedTuple):
     dtype: Literal["float32", "int32"] = "float32"
@@ -25,6 +27,7 @@ OUTPUTS = {
     "detection_keypoints": Output(field="keypoints", geometry="points"),
     "detection_mask_coefficients": Output(field="mask_coefficients"),
     "detection_angles": Output(field="angles", geometry="angles"),
+    "detection_masks": Output(),  # each spans its box, in whatever pixels that is
     "exact": Output("int32", padding=None),
 }
 EXTRAS = {name: output.field for name, output in OUTPUTS.items() if output.field}
@@ -33,16 +36,21 @@ EXTRAS = {name: output.field for name, output in OUTPUTS.items() if output.field
 def output_shapes(head: Head, options: Options) -> dict[str, tuple[int, ...]]:
     """The outputs that a file has, each with its shape after the batch axis."""
     limit, extras = options.max_detections, extra_shapes(head)
-    rows = {"detection_boxes": (4,), **extras}
-    absent = EXTRAS.keys() - extras.keys() | (set() if options.static else {"exact"})
-    if options.output_format == "ultralytics":
-        rows["detections"] = (6 + sum(map(math.prod, extras.values())),)
-    else:
-        absent.add("detections")
+    rows = {
+        "detections": (6 + sum(map(math.prod, extras.values())),),
+        "detection_boxes": (4,),
+        "detection_masks": (MASK_SIDE, MASK_SIDE),
+        **extras,
+    }
+    is_present = {name: name in extras for name in EXTRAS} | {
+        "detections": options.output_format == "ultralytics",
+        "detection_masks": options.masks,
+        "exact": options.static,
+    }
     return {
         name: (1,) if output.padding is None else (limit, *rows.get(name, ()))
         for name, output in OUTPUTS.items()
-        if name not in absent
+        if is_present.get(name, True)
     }
 
 

@@ -23,6 +23,28 @@ def changed_preprocessing(
     return Preprocessing.checked(dict(known or {}) | changes, "preprocessing")
 
 
+def check_known(
+    known: Preprocessing | None, changes: Mapping[str, Any], image: ImageInput | None
+) -> None:
+    """A file that prepares its own frames must not rest on a guess."""
+    steps = ["resize", "channel_order", *["mean", "std"] * (not image or image.dtype != "uint8")]
+    if known is None and (missing := [name for name in steps if changes.get(name) is None]):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in missing)
+        raise OnnxNmsError(
+            f"frame needs the model's preprocessing, which is not known; give {flags} "
+            "(preprocessing, in Python) as in its training code"
+        )
+
+
+def check_takes_pictures(image: ImageInput) -> None:
+    channels = image.size_of("C") or 3
+    if channels not in (1, 3) or not (image.dtype == "uint8" or image.dtype.startswith("float")):
+        raise OnnxNmsError(
+            f"the input {image.name!r} takes {channels} channels of {image.dtype}, and a picture "
+            "gives 1 or 3 of uint8 or float; prepare the tensor yourself"
+        )
+
+
 def check_class_count(names: tuple[str, ...] | None, count: int | None) -> None:
     if names is not None and len(names) != count:
         raise OnnxNmsError(f"class_names lists {len(names)} classes, but the model has {count}")

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from onnxnms.errors import notify, strictly, warn
 from onnxnms.spec.class_names import ClassNames
-from onnxnms.spec.layouts.preprocessing import Side
-from onnxnms.spec.options import Options
+from onnxnms.spec.options import Options, Sides
 from onnxnms.spec.records import Record
 
 MOST_IMAGES = 4096
@@ -23,7 +22,7 @@ class Request(Record):
     anchors: Any = None
     nms_node: Any = None
     batch_size: BatchSize | None = None
-    input_size: tuple[Side, Side] | None = None  # height and width
+    input_size: Sides | None = None
     tail_only: bool = False
     class_names: ClassNames | None = None
     preprocessing: dict[str, Any] = {}  # the steps to change
@@ -50,13 +49,10 @@ class Request(Record):
         for name in (name for name, threshold in highest.items() if threshold >= 1):
             warn(f"{name} is 1 or more, which no probability exceeds; 25% is written 0.25")
 
-    @field_validator("input_size", mode="before")
-    @classmethod
-    def _one_side_is_a_square(cls, size: Any) -> Any:
-        return (size, size) if isinstance(size, int) else size
-
     @model_validator(mode="after")
     def _one_job(self) -> Self:
+        if self.tail_only and (self.options.frame or self.options.masks):
+            raise ValueError("frame and masks need the detector, which tail_only leaves out")
         if not self.options.replace_nms:
             if self.nms_node:
                 raise ValueError("nms_node chooses the node for replace_nms; add replace_nms")

@@ -1,13 +1,19 @@
 """Undoing and verifying a patch, each in the way that fits the manifest's kind."""
 
+import functools
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
+from onnxnms.patching.frame import without_frame
 from onnxnms.patching.undo import remove_tail
 from onnxnms.replace.rewrite.journal import restore
 from onnxnms.replace.verify.verifier import SiteVerifier
-from onnxnms.runtime.inputs import Sources
+from onnxnms.runtime import open_session
+from onnxnms.runtime.inputs import ReadyFeeds, Sources
 from onnxnms.spec.manifest import Manifest
+from onnxnms.verification.frame import FrameVerifier
 from onnxnms.verification.patched import Verifier
 from onnxnms.verification.report import Report
 
@@ -17,8 +23,8 @@ def unpatched(model: ir.Model) -> ir.Model:
 
     An opset that was raised stays raised.
     """
-    host = model.clone()
-    if manifest := Manifest.from_metadata(model.metadata_props):
+    host = without_frame(model).clone()
+    if manifest := Manifest.from_metadata(host.metadata_props):
         if manifest.kind == "tail":
             raise OnnxNmsError("this model is decoding and NMS alone; give the detector's file")
         (restore if manifest.kind == "replaced" else remove_tail)(host, manifest)
@@ -42,4 +48,13 @@ def verify_model(
         )
     if manifest.kind == "replaced":
         return SiteVerifier(model, runtime, provider).run(images, original)
-    return Verifier(model, manifest, original, runtime, provider).run(images)
+    if manifest.frame is None:
+        return Verifier(model, manifest, original, runtime, provider).run(images)
+
+    plain = without_frame(model)
+    opener = functools.partial(open_session, runtime=runtime, provider=provider)
+    frame = FrameVerifier(model, plain, manifest, opener)
+    frame.check_alone()
+    fed = ReadyFeeds(frame.check_whole(images))
+    report = verify_model(plain, fed, original=original, runtime=runtime, provider=provider)
+    return replace(report, faults=(*frame.faults, *report.faults))

@@ -10,6 +10,7 @@ from onnxnms.errors import OnnxNmsError, strictly
 from onnxnms.files import PathLike
 from onnxnms.onnx_utils.walk import weight_bytes
 from onnxnms.patching.checker import check_patched
+from onnxnms.patching.frame import add_frame
 from onnxnms.patching.measured_sizes import fix_sizes
 from onnxnms.patching.read import ModelSource, data_files, read_model
 from onnxnms.patching.splice import append_tail, tail_model
@@ -21,7 +22,7 @@ from onnxnms.runtime.inputs import Sources, list_sources
 from onnxnms.spec.keywords import PatchKeywords
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import Manifest
-from onnxnms.spec.overrides import changed_preprocessing, check_class_count
+from onnxnms.spec.overrides import changed_preprocessing, check_class_count, check_known
 from onnxnms.spec.request import Request
 from onnxnms.workflows.kinds import unpatched, verify_model
 from onnxnms.workflows.written import Written, write_if_verified
@@ -64,7 +65,7 @@ def patch_model(model: ir.Model, **options: Unpack[PatchKeywords]) -> Patched:
 
 
 def apply_request(source: ir.Model, request: Request) -> Patched:
-    host, options = unpatched(source), request.options
+    host, options = unpatched(source), request.options.without_frame()
     opset, earlier = opset_for_tail(host), Manifest.from_metadata(source.metadata_props)
     if options.replace_nms:
         make_recent_enough(host, options)
@@ -79,6 +80,8 @@ def apply_request(source: ir.Model, request: Request) -> Patched:
             return Patched(tail, recognised)
         make_recent_enough(host, options)
         append_tail(host, head, options, original_shapes)
+        if request.options.frame or request.options.masks:
+            add_frame(host, request.options)
     check_patched(host, source)
     return Patched(host, recognised)
 
@@ -95,6 +98,8 @@ def _recognised(host: ir.Model, request: Request, earlier: Manifest | None) -> R
 def _as_told(head: Head, request: Request) -> Head:
     """The caller's class names and preprocessing outrank the recognised ones."""
     check_class_count(request.class_names, head.class_count)
+    if request.options.frame:
+        check_known(head.layout.preprocessing, request.preprocessing, head.image)
     layout = head.layout.replace(
         class_names=request.class_names or head.layout.class_names,
         preprocessing=changed_preprocessing(

@@ -1,0 +1,1 @@
+"""What `frame` and `masks` put before and after a patched detector."""

@@ -1,0 +1,189 @@
+"""`frame` and `masks`: a camera's frame goes in, and finished detections come out."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import onnxnms
+from onnxnms import OnnxNmsError
+from onnxnms.reference import overlap
+from onnxnms.runtime.pictures import read_picture
+from tests.hosts import DEMO, DEMO_PICTURE, metadata, names, run, toy_host, write_toy_layout
+from tests.shared import model_path, photo_path
+
+PICTURE = np.asarray(Image.fromarray(read_picture(DEMO_PICTURE)).resize((500, 420)))
+STEPS = {"resize": "letterbox", "channel_order": "BGR", "mean": [1, 2, 3], "std": [90, 80, 70]}
+
+
+def as_frame(picture, colours):
+    rgba = np.dstack([picture, np.full(picture.shape[:2], 7, np.uint8)])
+    return np.ascontiguousarray(rgba[None][..., ["rgba".index(colour) for colour in colours]])
+
+
+def real(outputs, name):
+    return outputs[f"detection_{name}"][0, : outputs["num_detections"][0, 0]]
+
+
+@pytest.fixture(scope="module")
+def framed():
+    return onnxnms.patch(DEMO, frame="bgr")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"frame": "bgr"},
+        {"frame": "RGBA", "tunable": True, "keep_raw": True},
+        {"frame": "rgb", "static": True, "batch_size": 1, "frame_size": (420, 500)},
+    ],
+)
+def test_a_frame_gives_what_detect_gives(demo, options):
+    model, wanted = onnxnms.patch(DEMO, **options), demo(PICTURE)
+    outputs = run(model, frame=as_frame(PICTURE, options["frame"].lower()))
+    assert real(outputs, "classes").tolist() == wanted.classes.tolist()
+    assert overlap(real(outputs, "boxes"), wanted.boxes).min() > 0.97
+    np.testing.assert_allclose(real(outputs, "scores"), wanted.scores, atol=0.02)
+    assert not outputs["detection_boxes"][0, len(wanted) :].any()
+    assert onnxnms.verify(model, [PICTURE], original=DEMO).problems == ()
+
+
+def test_min_size_is_in_the_frames_pixels(framed):
+    frame = as_frame(PICTURE, "bgr")
+    boxes = real(run(framed, frame=frame), "boxes")
+    shorter = (boxes[:, 2:] - boxes[:, :2]).min(axis=1)
+    least = float(shorter.min() + shorter.max()) / 2
+    model = onnxnms.patch(DEMO, frame="bgr", min_size=least)
+    kept = real(run(model, frame=frame), "boxes")
+    assert 0 < len(kept) < len(boxes)
+    assert (kept[:, 2:] - kept[:, :2]).min() >= least
+
+
+def test_patching_again_takes_the_frame_off():
+    model = onnxnms.patch(DEMO, frame="bgr", min_size=5)
+    assert json.loads(metadata(model)["onnxnms"])["format_version"] == 2
+    again, plain = onnxnms.patch(model), onnxnms.patch(DEMO)
+    assert (again.graph.input, again.graph.node) == (plain.graph.input, plain.graph.node)
+    assert metadata(again) == metadata(plain)
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(11, np.float32), (19, np.float16)])
+@pytest.mark.parametrize("resize", ["pad", "stretch"])
+def test_any_preprocessing_is_built_and_verified(layout, opset, dtype, resize):
+    host = toy_host(opset=opset, ir_version=9, batch="B", dtype=dtype)
+    model = onnxnms.patch(
+        host, layout=layout, frame="rgba", preprocessing=STEPS | {"resize": resize}
+    )
+    frames = np.random.default_rng(0).integers(256, size=(2, 50, 70, 4), dtype=np.uint8)
+    report = onnxnms.verify(model, [frames], original=host)
+    assert (report.problems, report.given.images) == ((), 2)
+
+
+def test_a_scale_factor_is_fed_by_the_graph(tmp_path):
+    host = toy_host(more_inputs=", float[1, 2] scale_factor")
+    raw = next(node for node in host.graph.node if "boxes" in node.output)
+    raw.output[0] = "unscaled"
+    host.graph.node.extend(
+        [
+            onnx.helper.make_node("Concat", ["scale_factor"] * 2, ["factors"], axis=1),
+            onnx.helper.make_node("Div", ["unscaled", "factors"], ["boxes"]),
+        ]
+    )
+    layout = write_toy_layout(tmp_path / "toy.toml")
+    model = onnxnms.patch(host, layout=layout, frame="bgr", preprocessing=STEPS)
+    assert names(model.graph.input) == ["frame"]
+    assert onnxnms.verify(model, original=host).problems == ()
+    assert names(onnxnms.patch(model).graph.input) == ["images", "scale_factor"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ([2, 1, 0], [0, 1, 2], "the network's input differs"),
+        (np.uint8(114), np.uint8(110), "the network's input differs"),
+        (np.float32(0.5), np.float32(0.47), "the network's input differs"),
+    ],
+)
+def test_verify_finds_a_damaged_channel_order_padding_or_offset(framed, before, after, cause):
+    model = onnx.ModelProto.FromString(framed.SerializeToString())
+    for node in model.graph.node:
+        if node.name.startswith("onnxnms/frame/Constant"):
+            tensor = node.attribute[0].t
+            if np.array_equal(onnx.numpy_helper.to_array(tensor), before):
+                tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(after)))
+    assert cause in onnxnms.verify(model).problems[0]
+
+
+def test_verify_finds_a_damaged_way_back(framed):
+    model = onnx.ModelProto.FromString(framed.SerializeToString())
+    nodes = (node for node in model.graph.node if node.name.startswith("onnxnms/frame/Sub"))
+    next(nodes).op_type = "Add"
+    assert "detection_boxes differs" in onnxnms.verify(model).problems[0]
+
+
+@pytest.mark.parametrize("shape", [(1, 0, 9, 3), (0, 9, 9, 3), (1, 27_000, 27_000, 3)])
+def test_an_empty_or_enormous_frame_is_a_clear_error(framed, shape):
+    with pytest.raises(Exception, match="the frame is empty, or has 2 GB or more"):
+        run(framed, frame=np.zeros(shape, np.uint8))  # pages of zeros take no memory until read
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 3), (1, 1, 50_000, 3), (1, 9000, 9000, 3)])
+def test_an_odd_blank_frame_gives_no_detections(framed, shape):
+    assert run(framed, frame=np.full(shape, 114, np.uint8))["num_detections"].tolist() == [[0]]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"frame": "bgr"}, "not known; give --resize, --channel-order, --mean, --std"),
+        ({"frame": "bgr", "preprocessing": {"resize": "pad"}}, "give --channel-order"),
+        ({"frame": "bgr", "static": True}, "give frame_size"),
+        ({"frame_size": 640}, "add frame"),
+        ({"frame": "bgr", "tail_only": True}, "tail_only leaves out"),
+        ({"frame": "bgr", "replace_nms": True}, "neither frame nor masks"),
+        ({"frame": "bgr", "output_format": "ultralytics"}, "prepares its own pictures"),
+        ({"masks": True}, "needs a segmentation model"),
+    ],
+)
+def test_what_cannot_be_built_is_refused(layout, options, cause):
+    with pytest.raises(OnnxNmsError, match=cause):
+        onnxnms.patch(toy_host(), layout=layout, **options)
+
+
+def test_rotated_boxes_keep_their_shape_or_are_refused():
+    path, picture = model_path("ultralytics_obb"), read_picture(photo_path(1000))
+    outputs = run(onnxnms.patch(path, frame="rgb"), frame=picture[None])
+    wanted = onnxnms.Detector(path)(picture)
+    np.testing.assert_allclose(real(outputs, "boxes")[0], wanted.boxes[0], atol=2)
+    np.testing.assert_allclose(real(outputs, "angles")[0], wanted.angles[0], atol=0.02)
+    with pytest.raises(OnnxNmsError, match="would shear"):
+        onnxnms.patch(path, frame="rgb", preprocessing={"resize": "stretch"})
+
+
+def test_masks_span_their_boxes():
+    path, picture = model_path("yolov8n_seg_320"), read_picture(photo_path(1000))
+    model = onnxnms.patch(path, frame="rgb", masks=True, class_thresholds={0: 0.5})
+    outputs, wanted = run(model, frame=picture[None]), onnxnms.Detector(path)(picture)
+    for row in range(3):
+        left, top, right, bottom = outputs["detection_boxes"][0, row].round().astype(int)
+        crop = Image.fromarray(outputs["detection_masks"][0, row])
+        mask = np.zeros(picture.shape[:2], bool)
+        mask[top:bottom, left:right] = np.asarray(crop.resize((right - left, bottom - top))) > 0.5
+        assert (mask & wanted.mask(row)).sum() / (mask | wanted.mask(row)).sum() > 0.95
+    assert onnxnms.verify(model).problems == ()
+    next(node for node in model.graph.node if "masks/Abs" in node.name).op_type = "Relu"
+    assert "mask 0 differs" in onnxnms.verify(model).problems[0]
+
+
+def test_names_and_preprocessing_are_stored_and_kept(toy_file, layout, run_cli, tmp_path):
+    (tmp_path / "names.txt").write_text("\ufeffa\r\nb\r\nç\r\n", encoding="utf-8")
+    flags = ["--class-names", tmp_path / "names.txt", "--resize", "pad", "--std", 2]
+    assert run_cli("patch", toy_file, "--layout", layout, *flags).exit_code == 0
+    again = onnxnms.inspect(onnxnms.patch(toy_file.with_name("toy.softnms.onnx"), classes="ç"))
+    assert again.class_names == ("a", "b", "ç")
+    assert (again.preprocessing.resize, again.preprocessing.std) == ("pad", (2, 2, 2))
+    assert again.manifest.format_version == 1
+    with pytest.raises(OnnxNmsError, match="lists 80 classes, but the model has 3"):
+        onnxnms.patch(toy_file, layout=layout, class_names="COCO")
