@@ -7,7 +7,7 @@ import numpy as np
 from onnxnms.recognition.probe import Probe
 from onnxnms.recognition.reading import TracedCells, runs, traced_cells
 from onnxnms.spec.layouts import BoxField, Layout, ScoreField
-from onnxnms.spec.layouts.layout import Axes
+from onnxnms.spec.layouts.fields import Axes
 
 _AXES_BY_RANK: dict[int, tuple[Axes, ...]] = {
     2: ("NC",),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from onnxnms.spec.layouts import Field, Grid, Head, KeypointField
+from onnxnms.spec.layouts import AngleField, Field, Grid, Head, KeypointField, Layout
 from onnxnms.spec.records import Array
 
 
@@ -21,7 +21,7 @@ class Predictions(NamedTuple):
 
 
 class Anchors(NamedTuple):
-    """Each is [N, 2], x before y."""
+    """Each is [N, 2], x before y. An anchor's point is (cell + the grid's offset) * stride."""
 
     cell: Array
     stride: Array
@@ -35,7 +35,7 @@ def decode(
     dtype: DTypeLike = np.float32,
 ) -> list[Predictions]:
     """Decode each image of a batch. `input_size` is the height and width that was fed."""
-    decoder = _Decoder(head, tensors, input_size or head.input_size or (0, 0), dtype)
+    decoder = Decoder(head, tensors, input_size or head.input_size or (0, 0), dtype)
     layout = head.layout
     with np.errstate(all="ignore"):  # NaN and inf pass through, and are dropped as candidates
         batch = (
@@ -52,13 +52,15 @@ def decode(
     ]
 
 
-class _Decoder:
+class Decoder:
+    """The parts of `decode`, each for a whole batch."""
+
     def __init__(
         self, head: Head, tensors: Mapping[str, Array], size: tuple[int, int], dtype: DTypeLike
     ) -> None:
         self.head, self.layout, self.tensors = head, head.layout, tensors
-        self.size, self.dtype = size, dtype
-        self.extent = np.array(size[::-1], dtype)  # width, height
+        self.input_size, self.size, self.dtype = size, head.layout.network_size(size), dtype
+        self.extent = np.array(self.size[::-1], dtype)  # width, height
 
     def values(self, field: Field) -> Array:
         """A field as [B, N, channels]."""
@@ -73,6 +75,8 @@ class _Decoder:
             elif axes == "BCHW":
                 tensor = tensor.reshape(len(tensor), per_cell, -1, *tensor.shape[2:])
                 tensor = tensor.transpose(0, 1, 3, 4, 2)
+            if columns := self.layout.row_columns:
+                tensor = tensor[..., columns]
             if width := self.head.tensor_width(field, level):
                 tensor = tensor.reshape(len(tensor), -1, width)
             levels.append(tensor[..., slice(*field.channels)] if field.channels else tensor)
@@ -80,7 +84,8 @@ class _Decoder:
         return np.concatenate(levels, axis=1).astype(np.float32).astype(self.dtype, copy=False)
 
     def activated(self, field: Field) -> Array:
-        return _activate(self.values(field), field.activation)
+        values = _activate(self.values(field), field.activation)
+        return (values + field.offset) * field.scale if isinstance(field, AngleField) else values
 
     def scores(self) -> Array:
         field = self.layout.scores
@@ -90,23 +95,35 @@ class _Decoder:
             # Both are probabilities, so no score exceeds its objectness. An inf becomes NaN.
             objectness = np.maximum(self.activated(self.layout.objectness), 0)
             scores = scores / np.maximum(scores, 1) * objectness
-        return scores if field.exponent == 1 else np.maximum(scores, 0) ** field.exponent
+        if field.exponent != 1:
+            scores = np.maximum(scores, 0) ** field.exponent
+        if labels := self.layout.labels:
+            return np.where(self.values(labels) == np.arange(labels.count), scores, 0)
+        return scores
 
     def boxes(self) -> Array:
+        corners = np.concatenate([self._in_input(corner) for corner in self._corners()], axis=-1)
+        return corners if self.layout.box.per_class else corners[:, :, 0]
+
+    def _box_values(self) -> Array:
+        """[B, N, boxes, 4], x before y."""
         field = self.layout.box
         values = self.activated(field)
-        values = values.reshape(*values.shape[:2], values.shape[2] // field.width, field.width)
+        if self.layout.sizes:
+            values = np.concatenate([values, self.values(self.layout.sizes)], axis=-1)
+        shape = (*values.shape[:2], values.shape[2] // field.width, field.width)
+        values = values.reshape(shape)
+        if field.coding == "darknet" and field.activation != "none":
+            values[..., 2:] = self.values(field).reshape(shape)[..., 2:]
         if field.dfl_bins:
             bins = _activate(values.reshape(*values.shape[:3], 4, field.dfl_bins), "softmax")
             values = bins @ np.arange(field.dfl_bins, dtype=self.dtype)
-        if field.order == "yx":
-            values = values[..., [1, 0, 3, 2]]
-        corners = np.concatenate(self._corners(values[..., :2], values[..., 2:]), axis=-1)
-        return corners if field.per_class else corners[:, :, 0]
+        return values[..., [1, 0, 3, 2]] if field.order == "yx" else values
 
-    def _corners(self, first: Array, second: Array) -> tuple[Array, Array]:
-        """Decode the two halves [B, N, boxes, 2] of the box values."""
+    def _corners(self) -> tuple[Array, Array]:
+        """Each is [B, N, boxes, 2], in the network's picture."""
         field, grid = self.layout.box, self.layout.grid
+        first, second = np.split(self._box_values(), 2, axis=-1)
         if field.units == "fractions":
             first, second = first * self.extent, second * self.extent
         if field.coding == "corners":
@@ -114,39 +131,78 @@ class _Decoder:
         if field.coding == "centre_size":
             return first - second / 2, first + second / 2
 
-        assert grid is not None
-        cell, stride, prior = (part[:, None] for part in grid_anchors(grid, self.size, self.dtype))
-        point = (cell + grid.offset) * stride
+        point, (_, stride, prior) = self._anchors()
         match field.coding:
             case "distances":
                 unit = 1 if field.units == "pixels" else stride
                 return point - first * unit, point + second * unit
+            case "rotated_distances":
+                assert self.layout.angles is not None
+                angle, away = self.activated(self.layout.angles)[..., None], (second - first) / 2
+                across = away[..., ::-1] * np.array([-1, 1], self.dtype)
+                centre = point + (away * np.cos(angle) + across * np.sin(angle)) * stride
+                size = (first + second) * stride
             case "cell_offsets":
                 centre, size = point + first * stride, np.exp(second) * stride
+            case "pixel_offsets":
+                centre, size = point + first, second
             case "prior_offsets":
                 centre = point + field.variances[0] * first * prior
                 size = prior * np.exp(field.variances[1] * second)
             case "yolo_anchors":
                 centre, size = point + (2 * first - 0.5) * stride, (2 * second) ** 2 * prior
+            case "darknet":
+                assert grid is not None
+                scales = np.array(grid.for_each_level(field.scale_x_y), self.dtype)
+                scale = scales.repeat(grid.level_sizes(*self.size))[:, None, None]
+                centre = point + (scale * first - (scale - 1) / 2) * stride
+                size = prior * np.exp(second)
         return centre - size / 2, centre + size / 2
 
     def keypoints(self, field: KeypointField) -> Array:
         values = self.values(field)
         values = values.reshape(*values.shape[:2], -1, field.values_per_point)
         points, visibility = values[..., :2], _activate(values[..., 2:], field.activation)
+        if field.order == "yx":
+            points = points[..., ::-1]
         if field.coding == "fractions":
             points = points * self.extent
+        elif field.coding == "box_fractions":
+            low, high = self._corners()
+            points = low + field.scale * points * (high - low)
         elif field.coding != "pixels":
-            grid = self.layout.grid
-            assert grid is not None
-            cell, stride, prior = (
-                part[:, None] for part in grid_anchors(grid, self.size, self.dtype)
-            )
+            point, (cell, stride, prior) = self._anchors()
             if field.coding == "cell_offsets":
-                points = (cell + field.scale * points) * stride
+                points = (cell + field.offset + field.scale * points) * stride
             else:
-                points = (cell + grid.offset) * stride + field.scale * points * prior
-        return np.concatenate([points, visibility], axis=-1)
+                unit = prior if field.coding == "prior_offsets" else 1
+                points = point + field.scale * points * unit
+        return np.concatenate([self._in_input(points), visibility], axis=-1)
+
+    def _anchors(self) -> tuple[Array, Anchors]:
+        """Every anchor's point in pixels, and the rest of it. Each is [N, 1, 2]."""
+        grid, every = self.layout.grid, layout_anchors(self.layout, self.size, self.dtype)
+        anchors = Anchors(*(part[:, None] for part in every))
+        return (anchors.cell + (grid.offset if grid else 0)) * anchors.stride, anchors
+
+    def _in_input(self, points: Array) -> Array:
+        """Undo the host's own resize of its input."""
+        if (own := self.layout.own_resize) is None:
+            return points
+        given = np.array(self.input_size[::-1], self.dtype)
+        used = self.extent if own.resize == "stretch" else given * (self.extent / given).min()
+        border = (self.extent - used) / 2 if own.resize == "letterbox" else 0
+        return np.asarray((points - border) / used * given)
+
+
+def layout_anchors(layout: Layout, size: tuple[int, int], dtype: DTypeLike) -> Anchors:
+    """Every anchor of a layout, where the network's picture has this height and width."""
+    if layout.grid:
+        return grid_anchors(layout.grid, size, dtype)
+    assert layout.priors is not None
+    unit = np.tile(size[::-1], 2) if layout.priors.units == "fractions" else 1
+    centre, prior = np.hsplit((np.array(layout.priors.table) * unit).astype(dtype), 2)
+    return Anchors(centre, np.ones_like(centre), prior)
 
 
 def grid_anchors(grid: Grid, input_size: tuple[int, int], dtype: DTypeLike) -> Anchors:
@@ -163,13 +219,16 @@ def grid_anchors(grid: Grid, input_size: tuple[int, int], dtype: DTypeLike) -> A
         priors = np.array(grid.priors[level]) if grid.priors else np.ones((count, 2))
         if grid.fit_to_input:
             stride, priors = extent / (columns, rows), np.minimum(priors, extent)
-        levels.append((np.stack([x, y], axis=1), np.tile(stride, (len(x), 1)), priors[slot]))
+        cell = np.stack([x, y], axis=1) + (np.array(grid.points[level])[slot] if grid.points else 0)
+        levels.append((cell, np.tile(stride, (len(x), 1)), priors[slot]))
     return Anchors(*(np.concatenate(p).astype(dtype) for p in zip(*levels, strict=True)))
 
 
 def _activate(values: Array, activation: str) -> Array:
     if activation == "sigmoid":
         return np.asarray(1 / (1 + np.exp(-values)))
+    if activation == "clip":
+        return np.where(np.isfinite(values), values.clip(0, 1), np.nan)
     if activation == "softmax":
         powers = np.exp(values - values.max(axis=-1, keepdims=True))
         return np.asarray(powers / powers.sum(axis=-1, keepdims=True))

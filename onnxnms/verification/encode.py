@@ -6,7 +6,7 @@ Nothing rests on this being exact: what is expected of a graph is decoded from t
 import numpy as np
 
 from onnxnms.reference.decode import Anchors
-from onnxnms.spec.layouts import BoxField, Field, Layout
+from onnxnms.spec.layouts import AngleField, BoxField, Field, Layout
 from onnxnms.spec.records import Array
 
 _LOGIT_OF_ZERO = -120  # its exponential is 0 in float32
@@ -19,6 +19,9 @@ def highest_score(layout: Layout) -> float:
 def encode_scores(layout: Layout, scores: Array, objectness: Array) -> dict[Field, Array]:
     """Encode scores [n, C]. `objectness` [n, 1] says where between score and 1 that should lie."""
     field, encoded = layout.scores, {}
+    if layout.labels:  # only the best score is left
+        encoded[layout.labels] = scores.argmax(axis=1, keepdims=True).astype(float)
+        scores = scores.max(axis=1, keepdims=True)
     products = scores ** (1 / field.exponent)
     if layout.objectness:
         best = products.max(axis=1, keepdims=True)
@@ -45,7 +48,11 @@ def encode_boxes(
                 halves = centre - size / 2, centre + size / 2
             case "centre_size":
                 halves = centre, size
-            case "distances":
+            case "pixel_offsets":
+                halves = shift, size
+            case "darknet":
+                halves = shift / stride, np.log(np.abs(size) / prior)
+            case "distances" | "rotated_distances":
                 unit = 1 if field.units == "pixels" else stride
                 halves = (size / 2 - shift) / unit, (size / 2 + shift) / unit
             case "cell_offsets":
@@ -63,12 +70,22 @@ def encode_boxes(
         distances = values.clip(0, field.dfl_bins - 1)[..., None]
         values = 1 - (np.arange(field.dfl_bins) - distances) ** 2
     if field.activation == "sigmoid":
-        values = values.clip(0.01, 0.99)
-    return before_activation(field, values.reshape(len(values), -1))
+        activated = slice(2 if field.coding == "darknet" else None)
+        values[..., activated] = before_activation(field, values[..., activated].clip(0.01, 0.99))
+    return values.reshape(len(values), -1)
+
+
+def box_fields(layout: Layout, values: Array) -> dict[Field, Array]:
+    """Share encoded boxes [n, channels] among the fields that hold them."""
+    if layout.sizes:
+        return {layout.box: values[:, :2], layout.sizes: values[:, 2:]}
+    return {layout.box: values}
 
 
 def before_activation(field: Field, values: Array) -> Array:
-    if field.activation == "none":
+    if isinstance(field, AngleField):
+        values = values / field.scale - field.offset
+    if field.activation in ("none", "clip"):
         return values
     with np.errstate(divide="ignore"):
         values = values.clip(0, 1)

@@ -26,13 +26,17 @@ class RawBatch:
         layout, tensors = head.layout, {}
         levels = max(len(field.tensors) for field in layout.fields.values())
         grid = layout.grid or Grid(strides=(8,) * levels)
-        maps, anchors = grid.map_sizes(*size), grid.level_sizes(*size)
+        picture = layout.network_size(size)
+        maps, anchors = grid.map_sizes(*picture), grid.level_sizes(*picture)
+        in_a_row = len(layout.row_anchors or [1])
         for field in layout.fields.values():
             for level, name in enumerate(field.tensors):
-                whole = head.anchor_count or sum(anchors)
+                whole = head.anchor_count or (
+                    len(layout.priors.table) if layout.priors else sum(anchors)
+                )
                 chosen = {
                     "B": images,
-                    "N": anchors[level] if len(field.tensors) > 1 else whole,
+                    "N": (anchors[level] if len(field.tensors) > 1 else whole) // in_a_row,
                     "A": grid.anchor_counts[level],
                     "H": maps[level][0],
                     "W": maps[level][1],
@@ -52,10 +56,15 @@ class RawBatch:
         return cls(head, tensors, size)
 
     def levels(self, field: Field, image: int) -> list[Array]:
-        """Views [..., channels] of one image, whose leading axes run through the anchors."""
+        """Views [..., channels] of one image, whose leading axes run through the anchors.
+
+        Where a row holds several anchors, they are copies.
+        """
         axes, views = self.head.layout.axes_of(field), []
         for level, name in enumerate(field.tensors):
-            view = self.tensors[name] if axes == "NC" else self.tensors[name][image]
+            view = self._of_image(field, name, image)
+            if columns := self.head.layout.row_columns:
+                view = view[..., columns]
             if axes == "BCN":
                 view = view.T
             elif axes == "BCHW":
@@ -78,18 +87,32 @@ class RawBatch:
 
     def fill(self, field: Field, image: int, values: Array) -> None:
         """Give every anchor the same values."""
+        if self.head.layout.row_anchors:
+            anchors = np.arange(self.shape_of(field)[0])
+            self.write(field, image, anchors, np.tile(values, (len(anchors), 1)))
+            return
         for view in self.levels(field, image):
             view[...] = values.astype(view.dtype)
 
     def write(self, field: Field, image: int, anchors: Array, values: Array) -> None:
         """Set some anchors' values [n, channels]."""
-        start = 0
-        for view in self.levels(field, image):
+        start, columns = 0, self.head.layout.row_columns
+        for name, view in zip(field.tensors, self.levels(field, image), strict=True):
             stop = start + view[..., 0].size
             here = (anchors >= start) & (anchors < stop)
+            at = np.unravel_index(anchors[here] - start, view.shape[:-1])
+            if columns:
+                row, slot = np.divmod(at[0], len(columns))
+                view = self._of_image(field, name, image)
+                view = view.reshape(-1, view.shape[-1])
+                at = row[:, None], np.array(columns)[slot, slice(*field.channels or [None])]
             with np.errstate(over="ignore", invalid="ignore"):  # float16 turns much into inf
-                view[np.unravel_index(anchors[here] - start, view.shape[:-1])] = values[here]
+                view[at] = values[here]
             start = stop
+
+    def _of_image(self, field: Field, name: str, image: int) -> Array:
+        tensor = self.tensors[name]
+        return tensor if self.head.layout.axes_of(field) == "NC" else tensor[image]
 
 
 def misfit(raw: RawBatch) -> str | None:

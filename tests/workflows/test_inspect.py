@@ -149,7 +149,7 @@ def test_an_error_in_the_file_names_its_key(tmp_path, old, new, message):
     [
         (b"", "box is missing"),
         (EXAMPLE.encode("utf-16"), "not UTF-8"),
-        (b"#" * (2 << 20), "over 1 MB"),
+        pytest.param(b"#" * (17 << 20), "over 16 MB", id="large"),
         (b"a = " + b"[" * 5000, "nests"),
     ],
     ids=["empty", "utf-16", "huge", "deep"],

@@ -1,18 +1,21 @@
 """How a detector lays out its raw outputs, as plain data."""
 
-from onnxnms.spec.layouts.head import Head, ImageInput, TensorSpec
-from onnxnms.spec.layouts.layout import (
+from onnxnms.spec.layouts.anchors import Grid, PriorTable
+from onnxnms.spec.layouts.fields import (
+    AngleField,
     Axes,
     BoxField,
     Field,
-    Grid,
     KeypointField,
-    Layout,
+    LabelField,
     ScoreField,
 )
+from onnxnms.spec.layouts.head import Head, ImageInput, TensorSpec
+from onnxnms.spec.layouts.layout import Layout, OwnResize
 from onnxnms.spec.layouts.preprocessing import Preprocessing
 
 __all__ = [
+    "AngleField",
     "Axes",
     "BoxField",
     "Field",
@@ -20,8 +23,11 @@ __all__ = [
     "Head",
     "ImageInput",
     "KeypointField",
+    "LabelField",
     "Layout",
+    "OwnResize",
     "Preprocessing",
+    "PriorTable",
     "ScoreField",
     "TensorSpec",
 ]

@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from onnxnms.spec.layouts.layout import Field, KeypointField, Layout
+from onnxnms.spec.layouts.fields import Field, KeypointField
+from onnxnms.spec.layouts.layout import Layout
 from onnxnms.spec.records import Record
 
 # Anchors are numbered in float32 arithmetic, which counts exactly up to here.
@@ -65,12 +66,20 @@ class Head(Record):
         return self.image.size if self.image else None
 
     @property
+    def network_size(self) -> tuple[int, int] | None:
+        """The height and width of the picture that the raw values refer to, if that is fixed."""
+        own = self.layout.own_resize
+        return (own.height, own.width) if own else self.input_size
+
+    @property
     def anchor_count(self) -> int | None:
         return self._anchor_count(self.layout.scores)
 
     @property
     def class_count(self) -> int | None:
         """Without the background. None only for a stand-alone graph that takes any count."""
+        if self.layout.labels:
+            return self.layout.labels.count
         width = self.field_width(self.layout.scores)
         return None if width is None else width - (self.layout.scores.background != "none")
 
@@ -81,6 +90,8 @@ class Head(Record):
 
     def anchors_per_cell(self, field: Field, level: int) -> int:
         """How many anchors share the channel axis of one of a field's tensors."""
+        if self.layout.row_anchors:
+            return len(self.layout.row_anchors)
         grid = self.layout.grid
         packs = self.layout.axes_of(field) in ("BCHW", "BHWC")
         return grid.anchor_counts[level] if grid and packs else 1
@@ -88,6 +99,10 @@ class Head(Record):
     def tensor_width(self, field: Field, level: int = 0) -> int | None:
         """The channels that one anchor has in one of a field's tensors."""
         axes, shape = self.layout.axes_of(field), self.spec(field.tensors[level]).shape
+        if columns := self.layout.row_columns:
+            return len(columns[0])
+        if axes == "BN":
+            return 1
         first = axes.index("C")
         channels = _product(shape[first:] if axes.endswith("C") else shape[first : first + 1])
         return None if channels is None else channels // self.anchors_per_cell(field, level)
@@ -136,8 +151,11 @@ class Head(Record):
                 raise ValueError(
                     f"{key}: axes {axes} do not fit {name!r} of shape {list(shape)}; correct axes"
                 )
-            channels, per_cell = fixed(shape[axes.index("C")]), self.anchors_per_cell(field, level)
-            if channels is not None and channels % per_cell:
+            channels = fixed(shape[axes.index("C")]) if "C" in axes else 1
+            per_cell, columns = self.anchors_per_cell(field, level), self.layout.row_columns
+            if columns and max(map(max, columns)) >= (channels or 0):
+                raise ValueError(f"row_anchors reach past the {channels} columns of {name!r}")
+            if not columns and channels is not None and channels % per_cell:
                 raise ValueError(
                     f"{key}: the {channels} channels of {name!r} do not divide among "
                     f"{per_cell} anchors per cell; correct the grid"
@@ -162,9 +180,11 @@ class Head(Record):
                 f"class_names lists {len(layout.class_names)} classes, but scores holds {classes}"
             )
         box_width = layout.box.width * ((classes or 0) if layout.box.per_class else 1)
+        widths = {"box": 2 if layout.sizes else box_width, "sizes": 2, "objectness": 1, "angles": 1}
+        if layout.labels:
+            widths |= {"labels": 1, "scores": 1}
         for key, field in layout.fields.items():
-            needed = {"box": box_width, "objectness": 1, "angles": 1}.get(key)
-            if needed and self.field_width(field) != needed:
+            if (needed := widths.get(key)) and self.field_width(field) != needed:
                 raise ValueError(
                     f"{key}.channels: {self.field_width(field)} are given, but it takes {needed}"
                 )
@@ -184,12 +204,14 @@ class Head(Record):
             )
         if layout.needs_input_size and not self.image:
             raise ValueError("decoding needs the input's size, but no input takes a picture")
+        if layout.priors and anchors not in (None, listed := len(layout.priors.table)):
+            raise ValueError(f"priors.table has {listed} rows, but the head has {anchors} anchors")
         for key, field in layout.fields.items():
             count = self._anchor_count(field)
             if None not in (count, anchors) and count != anchors:
                 raise ValueError(f"{key} has {count} anchors and scores {anchors}; correct axes")
-            if layout.grid and self.input_size and count is not None:
-                expected = layout.grid.level_sizes(*self.input_size)
+            if layout.grid and self.network_size and count is not None:
+                expected = layout.grid.level_sizes(*self.network_size)
                 sizes = [self.level_size(field, level) for level in range(len(field.tensors))]
                 if sizes not in (expected, [sum(expected)]):
                     raise ValueError(

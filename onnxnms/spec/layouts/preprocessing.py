@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from onnxnms.spec.records import Record
+from onnxnms.spec.records import Record, added
 
 LONGEST_SIDE = 16384
 Side = Annotated[int, Field(ge=1, le=LONGEST_SIDE)]
@@ -25,3 +25,6 @@ class Preprocessing(Record):
     # Read only where the model leaves its input's size open.
     height: Side | None = None
     width: Side | None = None
+    interpolation: Literal["bilinear", "bicubic"] = added("bilinear")  # as OpenCV computes them
+    # The photo is fitted to an input that is smaller by twice this, so it never touches an edge.
+    margin: int = added(0, ge=0, le=64)

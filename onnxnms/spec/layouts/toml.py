@@ -9,7 +9,7 @@ import tomli_w
 from onnxnms.errors import OnnxNmsError
 from onnxnms.spec.layouts.layout import Layout
 
-MOST_BYTES = 1 << 20  # enough for the names of 20,000 classes
+MOST_BYTES = 16 << 20  # enough for a table of 200,000 priors
 
 
 def read_layout(path: Path) -> Layout:
@@ -19,7 +19,7 @@ def read_layout(path: Path) -> Layout:
     except OSError as error:
         raise OnnxNmsError(f"cannot read the layout {path}: {error.strerror}") from None
     if len(content) > MOST_BYTES:
-        raise OnnxNmsError(f"{path} is over 1 MB, so it is no layout; give a TOML file")
+        raise OnnxNmsError(f"{path} is over 16 MB, so it is no layout; give a TOML file")
     try:
         values = tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -37,6 +37,8 @@ def layout_to_toml(layout: Layout) -> str:
     values |= layout.model_dump(exclude_defaults=True)
     if layout.preprocessing:
         values["preprocessing"] = layout.preprocessing.model_dump(exclude_none=True)
+    if layout.box.coding == "darknet":  # no file shows it, so it often needs an edit too
+        values["box"]["scale_x_y"] = layout.box.scale_x_y
     tables = {key: value for key, value in values.items() if isinstance(value, dict)}
     top = _entries({key: value for key, value in values.items() if key not in tables})
     return "\n".join([top, *(f"[{name}]\n{_entries(table)}" for name, table in tables.items())])
