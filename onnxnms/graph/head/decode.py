@@ -2,12 +2,24 @@
 
 import numpy as np
 
-from onnxnms.graph.head.places import extent, for_each_slot, place_anchors, to_input
+from onnxnms.graph.head.grid import Cells, locate
 from onnxnms.graph.head.tables import AnchorValues, RawHead
-from onnxnms.graph.trace.dsl import END, Tensor, concat, constant, indicator, op
+from onnxnms.graph.trace.dsl import (
+    END,
+    INT64,
+    Number,
+    Tensor,
+    concat,
+    constant,
+    indicator,
+    op,
+    vector,
+)
 from onnxnms.graph.trace.portable import one_or_nan
 from onnxnms.graph.trace.tracing import stage
 from onnxnms.spec.layouts import AngleField, Field, KeypointField, Layout, ScoreField
+
+PairsByLevel = tuple[tuple[tuple[float, float], ...], ...]  # one for each anchor of a cell
 
 
 def activate(values: Tensor, field: Field) -> Tensor:
@@ -73,7 +85,7 @@ def decode_corners(values: Tensor, anchors: Tensor, raw: RawHead) -> Tensor:
     corners = _corners_in_network(values, anchors, raw)
     if not raw.head.layout.own_resize:
         return corners
-    gain, shift = (op.Concat(pair, pair, axis=0).column() for pair in to_input(raw))  # [4, 1]
+    gain, shift = (op.Concat(pair, pair, axis=0).column() for pair in _to_input(raw))  # [4, 1]
     return corners * gain + shift
 
 
@@ -90,14 +102,14 @@ def _corners_in_network(values: Tensor, anchors: Tensor, raw: RawHead) -> Tensor
     if field.order == "yx":
         values = op.Gather(values, [1, 0, 3, 2])
     if field.units == "fractions":
-        values = values * extent(raw, times=2).column()
+        values = values * _extent(raw, times=2).column()
     if field.coding == "corners":
         return values
 
     first, second = values.split(2)  # each [2, n]
     if field.coding == "centre_size":
         return _around(first, second)
-    cells, point = place_anchors(anchors, raw)
+    cells, point = _place_anchors(anchors, raw)
     match field.coding:
         case "distances":
             if field.units != "pixels":
@@ -129,7 +141,7 @@ def _scale_x_y(anchors: Tensor, raw: RawHead) -> float | Tensor:
         return scales
     assert grid is not None
     levels = zip(scales, grid.anchor_counts, strict=True)
-    return for_each_slot(tuple(((scale, scale),) * count for scale, count in levels), anchors, raw)
+    return _for_each_slot(tuple(((scale, scale),) * count for scale, count in levels), anchors, raw)
 
 
 @stage("decode")
@@ -150,13 +162,13 @@ def decode_keypoints(
         return pair.transposed().reshape(-1, 1, 2)
 
     if field.coding == "fractions":
-        points = points * extent(raw)
+        points = points * _extent(raw)
     elif field.coding == "box_fractions":
         assert rows is not None
         low, high = _corners_in_network(box_values(rows), anchors, raw).split(2)  # each [2, n]
         points = per_anchor(low) + points * field.scale * per_anchor(high - low)
     elif field.coding != "pixels":
-        cells, point = place_anchors(anchors, raw)
+        cells, point = _place_anchors(anchors, raw)
         points = points * field.scale
         if field.coding == "cell_offsets":
             cell = cells.place + field.offset if field.offset else cells.place
@@ -166,10 +178,57 @@ def decode_keypoints(
         else:
             points = per_anchor(point) + points
     if raw.head.layout.own_resize:
-        gain, shift = to_input(raw)
+        gain, shift = _to_input(raw)
         points = points * gain + shift
     visible = [activate(values.part(2, 3, axis=2), field)] if field.values_per_point == 3 else []
     return concat([points, *visible], axis=2)
+
+
+def _extent(raw: RawHead, times: int = 1) -> Tensor:
+    """The width and height of the network's picture: [2 * times]."""
+    return vector(*_network_size(raw)[::-1] * times)
+
+
+def _place_anchors(anchors: Tensor, raw: RawHead) -> tuple[Cells, Tensor]:
+    """The cells of anchors [1, n], and each one's point in pixels [2, n]."""
+    grid, priors = raw.head.layout.grid, raw.head.layout.priors
+    if priors:
+        table = constant(np.transpose(priors.table), np.float32)  # [4, N]
+        chosen = table.take_columns(anchors.to(INT64), 4)  # [4, n]
+        if priors.units == "fractions":
+            chosen = chosen * _extent(raw, times=2).column()
+        point, prior = chosen.split(2)
+        return Cells(point, constant([[1], [1]], np.float32), prior), point
+    assert grid is not None
+    cells = locate(anchors, grid, *_network_size(raw))
+    if grid.points:
+        cells = cells._replace(place=cells.place + _for_each_slot(grid.points, anchors, raw))
+    return cells, (cells.place + grid.offset if grid.offset else cells.place) * cells.stride
+
+
+def _for_each_slot(pairs: PairsByLevel, anchors: Tensor, raw: RawHead) -> Tensor:
+    """The pair [2, n] of each of anchors [1, n], looked up as its prior would be."""
+    grid = raw.head.layout.grid
+    assert grid is not None
+    holder = grid.model_copy(update={"priors": pairs, "fit_to_input": False})
+    return locate(anchors, holder, *_network_size(raw)).prior
+
+
+def _to_input(raw: RawHead) -> tuple[Tensor, Tensor]:
+    """The gain [2] and then the shift [2] that undo a host's own resize."""
+    own, given = raw.head.layout.own_resize, vector(raw.width, raw.height)
+    assert own is not None
+    gain = given / _extent(raw)
+    if own.resize != "stretch":
+        gain = gain.max(0) * constant([1, 1], np.float32)
+    if own.resize == "letterbox":
+        return gain, (given - _extent(raw) * gain) * 0.5
+    return gain, constant([0, 0], np.float32)
+
+
+def _network_size(raw: RawHead) -> tuple[Number, Number]:
+    own = raw.head.layout.own_resize
+    return (float(own.height), float(own.width)) if own else (raw.height, raw.width)
 
 
 def _exp(values: Tensor) -> Tensor:
