@@ -128,7 +128,9 @@ def _join_levels(head: Head, field: Field, levels: list[Tensor]) -> Table:
     channels_first = axes == "BCN" or (axes == "BCHW" and set(per_cell) == {1})
 
     def flatten(level: Tensor, anchors: int) -> Tensor:
-        if len(level.value.shape or ()) == 3 and axes != "NC":
+        if columns := head.layout.row_columns:  # a row holds several anchors
+            level = op.Gather(level, [c for each in columns for c in each], axis=len(axes) - 1)
+        elif len(level.value.shape or ()) == 3 and axes != "NC":
             return level
         if channels_first:
             return level.reshape(0, width, -1)
