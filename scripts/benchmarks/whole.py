@@ -22,7 +22,7 @@ def _row(detector: Detector) -> list[str]:
     patched = open_model(patch_model(detector.model).model, threads=1)
     names = [output.name for output in host.get_outputs()]
 
-    def with_numpy(feeds: Tensors) -> reference.Detections:
+    def with_numpy(feeds: Tensors) -> reference.Picks:
         raw = dict(zip(names, host.run(None, feeds), strict=True))
         return reference.detect(reference.decode(detector.head, raw)[0], Options())
 
