@@ -12,7 +12,7 @@ from onnxnms import OnnxNmsError
 from onnxnms.reference import overlap
 from onnxnms.runtime.pictures import read_picture
 from tests.hosts import DEMO, DEMO_PICTURE, metadata, names, run, toy_host, write_toy_layout
-from tests.shared import model_path, photo_path
+from tests.shared import model_path, photo_path, run_example
 
 PICTURE = np.asarray(Image.fromarray(read_picture(DEMO_PICTURE)).resize((500, 420)))
 STEPS = {"resize": "letterbox", "channel_order": "BGR", "mean": [1, 2, 3], "std": [90, 80, 70]}
@@ -70,12 +70,12 @@ def test_patching_again_takes_the_frame_off():
 
 
 @pytest.mark.parametrize(("opset", "dtype"), [(11, np.float32), (19, np.float16)])
-@pytest.mark.parametrize("resize", ["pad", "stretch"])
-def test_any_preprocessing_is_built_and_verified(layout, opset, dtype, resize):
+@pytest.mark.parametrize(
+    "steps", [{"resize": "pad"}, {"resize": "stretch", "interpolation": "bicubic"}, {"margin": 2}]
+)
+def test_any_preprocessing_is_built_and_verified(layout, opset, dtype, steps):
     host = toy_host(opset=opset, ir_version=9, batch="B", dtype=dtype)
-    model = onnxnms.patch(
-        host, layout=layout, frame="rgba", preprocessing=STEPS | {"resize": resize}
-    )
+    model = onnxnms.patch(host, layout=layout, frame="rgba", preprocessing=STEPS | steps)
     frames = np.random.default_rng(0).integers(256, size=(2, 50, 70, 4), dtype=np.uint8)
     report = onnxnms.verify(model, [frames], original=host)
     assert (report.problems, report.given.images) == ((), 2)
@@ -187,3 +187,13 @@ def test_names_and_preprocessing_are_stored_and_kept(toy_file, layout, run_cli, 
     assert again.manifest.format_version == 1
     with pytest.raises(OnnxNmsError, match="lists 80 classes, but the model has 3"):
         onnxnms.patch(toy_file, layout=layout, class_names="COCO")
+
+
+def test_the_manuals_way_without_a_frame(demo, tmp_path, monkeypatch):
+    pytest.importorskip("cv2")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    onnx.save(onnxnms.patch(DEMO), "models/demo.softnms.onnx")
+    Image.fromarray(PICTURE).save("models/demo.png")
+    found = run_example("docs/snippets.md", "cv2.resize", tmp_path)
+    assert overlap(found["boxes"][: found["count"]], demo(PICTURE).boxes).min() > 0.97

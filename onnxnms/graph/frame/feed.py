@@ -18,18 +18,19 @@ def network_input(
 ) -> Tensor:
     """uint8 [B, H, W, C] -> the input, in its own axes and type."""
     colours, batch = options.frame or "", frame.size(0)
-    if options.static:  # edge runtimes resize only floats, with the channels first
+    # Edge runtimes resize only floats with the channels first, and so does any bicubic resize.
+    if options.static or steps.interpolation == "bicubic":
         pixels = op.Transpose(frame.to(FLOAT), perm=[0, 3, 1, 2])
-        pixels = _resized(pixels, batch, len(colours), *_lengths(fit.size))
+        pixels = _resized(pixels, steps, batch, len(colours), *_lengths(fit.size))
     else:  # bytes first, so that the large frame is never converted
-        pixels = _resized(frame, batch, *_lengths(fit.size), len(colours))
+        pixels = _resized(frame, steps, batch, *_lengths(fit.size), len(colours))
         pixels = op.Transpose(pixels, perm=[0, 3, 1, 2])  # [B, C, h, w]
 
     is_grey = image.size_of("C") == 1
     wanted = "rgb" if is_grey else steps.channel_order.lower()
     if wanted != colours:
         pixels = op.Gather(pixels, [colours.index(colour) for colour in wanted], axis=1)
-    if steps.resize != "stretch":
+    if steps.resize != "stretch" or steps.margin:
         before, after = _lengths(fit.shift), _lengths((fit.size + fit.shift) * -1 + fit.canvas)
         filler = constant(steps.pad_value, pixels.dtype.numpy())
         pixels = op.Pad(pixels, sizes_of(0, 0, *before, 0, 0, *after), filler)
@@ -48,9 +49,12 @@ def network_input(
     return pixels.reshape(*(lengths[axis] for axis in image.axes))  # so that runtimes know it
 
 
-def _resized(pixels: Tensor, *shape: Length) -> Tensor:
+def _resized(pixels: Tensor, steps: Preprocessing, *shape: Length) -> Tensor:
     unused = empty(0) if current_scope().opset < 13 else None
-    return op.Resize(pixels, unused, unused, sizes_of(*shape), mode="linear")
+    if steps.interpolation == "bilinear":
+        return op.Resize(pixels, unused, unused, sizes_of(*shape), mode="linear")
+    resized = op.Resize(pixels, unused, unused, sizes_of(*shape), mode="cubic")
+    return op.Clip(resized, 0.0, 255.0)  # a cubic overshoots at edges
 
 
 def _lengths(pair: Pair) -> list[Length]:

@@ -40,12 +40,12 @@ def fit_frame(frame: Tensor, input_size: tuple[int, int], steps: Preprocessing) 
         sides: Pair = np.array([width, height], np.float32)
     else:
         sides = op.Gather(_checked_shape(frame), [2, 1]).to(FLOAT)
-    size = canvas
+    size = room = canvas - 2 * steps.margin
     if steps.resize != "stretch":
         # Multiplying first keeps an exact half exact, so that it is rounded as NumPy does.
-        fitted = sides * canvas[::-1] / _apply("Gather", sides, [1, 0])
-        size = _apply("Max", _apply("Round", _apply("Min", fitted, canvas)), np.float32(1))
-    spare = size * -1 + canvas if steps.resize == "letterbox" else canvas * 0
+        fitted = sides * room[::-1] / _apply("Gather", sides, [1, 0])
+        size = _apply("Max", _apply("Round", _apply("Min", fitted, room)), np.float32(1))
+    spare = size * -1 + canvas if steps.resize == "letterbox" else canvas - room
     return Fit(sides, size, _apply("Floor", spare * 0.5), canvas)
 
 
