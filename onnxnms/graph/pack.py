@@ -2,64 +2,52 @@
 
 import math
 
-import numpy as np
-
 from onnxnms.graph.head.decode import activate, decode_keypoints
 from onnxnms.graph.head.tables import AnchorValues
 from onnxnms.graph.kernel.candidates import Candidates
 from onnxnms.graph.kernel.interface import Image, Picks
 from onnxnms.graph.trace.control import only_if
-from onnxnms.graph.trace.dsl import INT32, INT64, Tensor, concat, constant, indicator, op, sizes_of
+from onnxnms.graph.trace.dsl import INT32, Tensor, concat, constant, indicator, op
+from onnxnms.graph.trace.integers import count_ones
 from onnxnms.graph.trace.portable import empty
 from onnxnms.graph.trace.tracing import stage
 from onnxnms.spec.options import Options
 from onnxnms.spec.outputs import OUTPUTS, extra_shapes
 
-_TABLE_ROWS = (
-    *["detection_boxes"] * 4,
-    "detection_scores",
-    "detection_classes",
-    "detection_indices",
-)
-
 
 @stage("outputs")
 def pack(result: Picks, image: Image, options: Options) -> dict[str, Tensor]:
     """Each output, for a batch of one. In the static form, a score of 0 is no pick."""
-    picks, raw = result.candidates, image.raw
-    limit = options.max_detections
-    is_real = picks.scores > 0  # [1, k]
-    missing = limit - picks.scores.length()
-
-    def padded(table: Tensor, fillers: list[int | None]) -> Tensor:
-        """[R, k] -> [R, K], with a filler for each row."""
-        filler = constant(np.array(fillers, np.float32)).column()
-        if options.static:
-            # MNN cannot broadcast a Where from two sides.
-            table = op.Where(is_real, table - filler, 0.0) + filler
-        if missing == 0:
-            return table
-        return op.Concat(table, op.Expand(filler, sizes_of(1, missing)), axis=1)
-
-    boxes = picks.boxes
-    table = op.Concat(boxes.corners, picks.scores, boxes.label, picks.anchors, axis=0)
-    table = padded(table, [OUTPUTS[name].padding for name in _TABLE_ROWS])  # [7, K]
-    classes, anchors = table.part(5, 7, axis=0).to(INT32).split(2)
-    count = indicator(is_real).sum(1) if options.static else op.Size(picks.scores).reshape(1, 1)
-    outputs = {
-        "num_detections": count.to(INT32),
-        "detection_boxes": table.part(0, 4, axis=0).transposed().reshape(1, limit, 4),
-        "detection_scores": table.part(4, 5, axis=0),
-        "detection_classes": classes,
-        "detection_indices": anchors,
+    picks, limit, extras = result.candidates, options.max_detections, extra_shapes(image.raw.head)
+    is_real = picks.scores > 0 if options.static else None  # [1, k]
+    count = op.Size(picks.scores).reshape(1, 1)
+    if is_real is not None:
+        count = count_ones(indicator(is_real), axis=1)
+    columns = {
+        "detection_boxes": picks.boxes.corners,
+        "detection_scores": picks.scores,
+        "detection_classes": picks.boxes.label.to(INT32),
+        "detection_indices": picks.anchors.to(INT32),
+        **dict(zip(extras, _extras(picks, image), strict=True)),
     }
-    extras = extra_shapes(raw.head)
-    for (name, shape), columns in zip(extras.items(), _extras(picks, image), strict=True):
-        columns = padded(columns, [OUTPUTS[name].padding] * math.prod(shape))  # [values, K]
-        outputs[name] = columns.transposed().reshape(1, limit, *shape)
+    shapes = {"detection_boxes": (4,), **extras}
+    outputs = {"num_detections": count.to(INT32)}
+    for name, table in columns.items():
+        shape = shapes.get(name, ())
+        table = _padded(table, math.prod(shape), OUTPUTS[name].padding or 0, is_real, limit)
+        outputs[name] = table.transposed().reshape(1, limit, *shape) if shape else table
     if options.output_format == "ultralytics":
         outputs["detections"] = _ultralytics_rows(outputs, list(extras), limit)
     return outputs if result.exact is None else outputs | {"exact": result.exact.to(INT32)}
+
+
+def _padded(table: Tensor, rows: int, filler: int, is_real: Tensor | None, limit: int) -> Tensor:
+    """[rows, k] -> [rows, K], with the filler after the picks."""
+    fill = constant(filler, table.dtype.numpy())
+    if is_real is None:  # more than enough and then cut, so that no size need be worked out
+        return op.Concat(table, op.Expand(fill, [rows, limit]), axis=1).part(0, limit)
+    table, missing = op.Where(is_real, table, fill), limit - is_real.fixed_size(1)
+    return op.Concat(table, op.Expand(fill, [rows, missing]), axis=1) if missing else table
 
 
 def _extras(picks: Candidates, image: Image) -> list[Tensor]:
@@ -68,7 +56,7 @@ def _extras(picks: Candidates, image: Image) -> list[Tensor]:
     widths = [math.prod(shape) for shape in extra_shapes(raw.head).values()]
 
     def read() -> list[Tensor]:
-        rows, extras = AnchorValues(raw, picks.anchors.to(INT64), image.number), []
+        rows, extras = AnchorValues(raw, picks.anchors, image.number), []
         if points := layout.keypoints:
             extras.append(decode_keypoints(rows[points], picks.anchors, points, raw))
         extras += [activate(rows[f], f) for f in (layout.mask_coefficients, layout.angles) if f]

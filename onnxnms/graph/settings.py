@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from onnxnms.graph.trace.dsl import Number, Tensor, at_least, constant, indicator, op
+from onnxnms.graph.trace.dsl import INT64, Number, Tensor, at_least, constant, indicator, op
+from onnxnms.spec.float16 import value_limit
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import MIN_SIZE_VALUE
 from onnxnms.spec.options import TINY, Options
@@ -48,13 +49,17 @@ class Settings:
             min_size=_least_sides(options.min_size) if options.min_size else None,
         )
 
+    @property
+    def value_limit(self) -> float:
+        return value_limit(self.options)
+
     def floors(self, labels: Tensor) -> Number:
-        """What scores of the float classes [1, n] must exceed: [1, n], or one number for all."""
+        """What scores of the classes [1, n] must exceed: [1, n], or one number for all."""
         if not self.class_thresholds:
             return self.score_threshold
-        listed, thresholds = np.array([*self.class_thresholds.items()], np.float32).T[..., None]
-        is_listed = indicator(op.Equal(labels, listed))  # [listed, n]
-        own = (is_listed * constant(thresholds)).sum(0)
+        listed = constant([*self.class_thresholds], np.int64).column()
+        is_listed = indicator(op.Equal(labels.to(INT64), listed))  # [listed, n]
+        own = (is_listed * constant([*self.class_thresholds.values()], np.float32).column()).sum(0)
         return own + (1 - is_listed.sum(0)) * self.usual_threshold
 
 

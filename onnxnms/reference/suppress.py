@@ -7,7 +7,8 @@ import numpy as np
 
 from onnxnms.reference.decode import Predictions
 from onnxnms.reference.overlap import overlap
-from onnxnms.spec.options import HUGE, TINY, Suppression
+from onnxnms.spec.float16 import value_limit
+from onnxnms.spec.options import TINY, Suppression
 from onnxnms.spec.records import Array
 
 
@@ -45,7 +46,7 @@ def find_candidates(
 ) -> Candidates:
     scores = predictions.scores
     options = options.with_indices(scores.shape[1], class_names)
-    is_finite = scores < HUGE  # false for NaN
+    is_finite = scores < value_limit(options)  # false for NaN
     is_candidate = is_finite & (scores > score_floors(options, np.arange(scores.shape[1])))
     if not options.multi_label and is_candidate.size:
         # The best of all classes, wanted or not, so that no second class is promoted.
@@ -60,7 +61,7 @@ def find_candidates(
     first, second = corners[:, :2], corners[:, 2:]
     angle = [] if predictions.angles is None else [predictions.angles[anchors, None]]
     boxes = np.concatenate([np.minimum(first, second), np.maximum(first, second), *angle], axis=1)
-    kept = np.linalg.norm(boxes.astype(np.float64), axis=1) < HUGE
+    kept = (np.abs(boxes) < value_limit(options)).all(axis=1)
     if options.min_size:
         kept[kept] = (boxes[kept, 2:4] - boxes[kept, :2] >= np.float32(options.min_size)).all(
             axis=1

@@ -61,16 +61,17 @@ def _objectness(raw: RawHead, *, strided: bool = False) -> Tensor:
 def _largest(scores: Tensor, axis: int, classes: tuple[int, ...] | None) -> Tensor:
     if classes is not None:
         scores = op.Gather(scores, list(classes), axis=axis)
-    # A NaN can hide its neighbours from ReduceMax, but it shows in their sum.
+    # A NaN can hide its neighbours from ReduceMax, but it shows in their mean. Their sum
+    # could overflow float16.
     count = scores.size(axis)
     if axis == 1 and isinstance(count, int) and count % 2 == 0:
         # onnxruntime's fast reductions of a middle axis need a first axis longer than 1.
         halves = scores.reshape(-1, count // 2, 0)  # [2B, C / 2, N]
         best = op.Max(*halves.max(1, keep=False).reshape(-1, 2, scores.size(2)).split(2, axis=1))
-        total = op.MatMul(np.ones((1, count), np.float32), scores)  # [B, 1, N]
-        return (best + (total - total)).reshape(0, -1)
-    total = scores.sum(axis, keep=False)
-    return scores.max(axis, keep=False) + (total - total)
+        mean = op.MatMul(np.full((1, count), 1 / count, np.float32), scores)  # [B, 1, N]
+        return (best + (mean - mean)).reshape(0, -1)
+    mean = scores.mean(axis, keep=False)
+    return scores.max(axis, keep=False) + (mean - mean)
 
 
 def _sum_of_classes(table: Table, head: Head) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxnms.graph.kernel.decay import joint_factors
 from onnxnms.graph.kernel.overlap import Boxes, overlaps
-from onnxnms.graph.kernel.rounds import JUST_BELOW, Block
+from onnxnms.graph.kernel.rounds import Float32Block, just_below_one
 from onnxnms.graph.settings import Settings
 from onnxnms.graph.trace.control import fold_chunks, join, loop, only_if
 from onnxnms.graph.trace.dsl import (
@@ -52,13 +52,11 @@ def suppress(boxes: Boxes, scores: Tensor, threshold: Number, settings: Settings
     """Return the best K picks of scores [1, n]. `threshold` is the lowest of any class."""
     limit = settings.options.max_detections
     pool_size = max(POOL_PER_DETECTION * limit, 4 * BLOCK_SIZE)
-    by_rounds = partial(_by_rounds, settings=settings)
-    by_blocks = partial(
-        _in_parts, size=BLOCK_SIZE, settle=by_rounds, decay=_decayed, settings=settings
-    )
-    by_pools = partial(
-        _in_parts, size=pool_size, settle=by_blocks, decay=_decayed_in_chunks, settings=settings
-    )
+    just_below = just_below_one(scores)
+    by_rounds = partial(_by_rounds, just_below=just_below, settings=settings)
+    in_parts = partial(_in_parts, just_below=just_below, settings=settings)
+    by_blocks = partial(in_parts, size=BLOCK_SIZE, settle=by_rounds, decay=_decayed)
+    by_pools = partial(in_parts, size=pool_size, settle=by_blocks, decay=_decayed_in_chunks)
 
     floors = settings.floors(boxes.label)
     is_many = op.Size(scores) > LARGEST_BLOCK
@@ -76,9 +74,9 @@ def _none() -> Ranking:
 
 
 def _by_rounds(
-    boxes: Boxes, scores: Tensor, floors: Tensor, _: Length, settings: Settings
+    boxes: Boxes, scores: Tensor, floors: Tensor, _: Length, just_below: Tensor, settings: Settings
 ) -> Ranking:
-    block = Block.of(boxes, LARGEST_BLOCK, settings)
+    block = Float32Block.of(boxes, LARGEST_BLOCK, just_below, settings)
 
     def play(_: Tensor, live: Tensor, final: Tensor) -> tuple[Tensor, list[Tensor]]:
         won, live = block.play_round(live, floors)
@@ -98,13 +96,14 @@ def _in_parts(
     size: int,
     settle: Settle,
     decay: Callable[[Tensor, Boxes, Boxes, Settings], Tensor],
+    just_below: Tensor,
     settings: Settings,
 ) -> Ranking:
     def next_part(
         _: Tensor, positions: Tensor, live: Tensor, picks: Tensor, finals: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
         own_floors = floors.take(positions)
-        cuts, cut = _cuts(live, size)
+        cuts, cut = _cuts(live, size, just_below)
         cuts = op.Max(cuts, own_floors)  # [1, live]
         members = positions_of(live > cuts)  # [1, m], counted among the live
         at = positions.take(members)
@@ -133,7 +132,7 @@ def _in_parts(
     return Ranking(*loop(trips, op.Size(positions) > 0, state, next_part)[2:])
 
 
-def _cuts(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _cuts(scores: Tensor, count: int, just_below: Tensor) -> tuple[Tensor, Tensor]:
     """What each of scores [1, n] must exceed to outrank all but the best `count`, and the last
     of those [1, 1], which is 0 if there are fewer.
 
@@ -142,7 +141,7 @@ def _cuts(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     padded = op.Concat(scores, [[0.0]], axis=1)
     cut = top(padded, smaller(padded.length(), count), is_sorted=False)[0].min(1)
     is_late = op.CumSum(indicator(op.Equal(scores, cut)), 1) > count
-    return op.Max(indicator(is_late), JUST_BELOW) * cut, cut
+    return op.Max(indicator(is_late), just_below) * cut, cut
 
 
 def _decayed(scores: Tensor, boxes: Boxes, winners: Boxes, settings: Settings) -> Tensor:

@@ -8,20 +8,22 @@ import numpy as np
 
 from onnxnms.graph.head.decode import activate, decode_corners, decode_scores
 from onnxnms.graph.head.tables import AnchorValues, RawHead
-from onnxnms.graph.kernel.overlap import Boxes
+from onnxnms.graph.kernel.overlap import Boxes, ScaledBoxes
 from onnxnms.graph.settings import Settings
 from onnxnms.graph.trace.control import only_if
-from onnxnms.graph.trace.dsl import FLOAT, INT64, Tensor, as_tensor, constant, divide, indicator, op
-from onnxnms.graph.trace.portable import empty, finite_or, is_small
+from onnxnms.graph.trace.dsl import FLOAT, Length, Tensor, constant, indicator, op
+from onnxnms.graph.trace.integers import divide
+from onnxnms.graph.trace.portable import are_finite, below_or, empty
 from onnxnms.graph.trace.tracing import stage
+from onnxnms.spec.float16 import LARGEST_COUNT
 from onnxnms.spec.options import HUGE
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Float rows [1, n]. Picks have the same form, with decayed scores."""
+    """Rows [1, n]. Picks have the same form, with decayed scores."""
 
-    anchors: Tensor
+    anchors: Tensor  # int64
     scores: Tensor
     boxes: Boxes
 
@@ -33,14 +35,19 @@ class Candidates:
         corners: Tensor,
         label: Tensor,
         angle: Tensor | None = None,
+        settings: Settings | None = None,
     ) -> Self:
-        """From corners [4, n]. A candidate that is not finite gets the score 0."""
-        squares = (corners * corners).sum(0) + scores * scores  # a maximum could hide a NaN
-        if angle is not None:
-            squares, angle = squares + angle * angle, finite_or(angle, 0.0)
-        is_finite = is_small(squares)  # [1, n]
-        boxes = Boxes.of(op.Where(is_finite, corners, 0.0), label, angle)
-        return cls(anchors, op.Where(is_finite, scores, 0.0), boxes)
+        """From corners [4, n]. A candidate that is not finite gets the score 0 and an empty box."""
+        values = op.Concat(corners, scores, *([] if angle is None else [angle]), axis=0)
+        is_kept = are_finite(values, settings.value_limit if settings else HUGE)  # [1, n]
+        kind = Boxes
+        if settings and settings.options.static:
+            # Whatever fills the spare places must have no say in the scale.
+            kind, is_kept = ScaledBoxes, op.Where(is_kept, scores, 0.0) > settings.score_threshold
+        values = op.Where(is_kept, values, 0.0)
+        angle = None if angle is None else values.part(5, 6, axis=0)
+        boxes = kind.of(values.part(0, 4, axis=0), label, angle)
+        return cls(anchors, values.part(4, 5, axis=0), boxes)
 
     @property
     def parts(self) -> list[Tensor]:
@@ -63,32 +70,43 @@ def pair_scores(rows: AnchorValues, settings: Settings) -> Tensor:
     """[h, C], with 0 for the pairs that the options rule out. NaN and inf may remain."""
     scores = decode_scores(rows)
     if not settings.options.multi_label and rows.raw.class_count != 1:
-        scores = _best_class_only(finite_or(scores, 0.0), rows)
+        scores = _best_class_only(below_or(scores, settings.value_limit, 0.0), rows)
     if settings.classes is not None:
-        scores = scores * wanted_classes(rows, settings.classes)
+        scores = scores * _wanted_classes(rows, settings.classes)
     if settings.class_thresholds:
         scores = scores * indicator(scores > settings.floors(_class_numbers(rows)))
     return scores
 
 
-def wanted_classes(rows: AnchorValues, classes: tuple[int, ...]) -> Tensor:
+def _wanted_classes(rows: AnchorValues, classes: tuple[int, ...]) -> Tensor:
     """[1, C]: 1 for the wanted classes, and 0 for the others."""
-    gaps = op.Abs(_class_numbers(rows) - constant(classes, np.float32).column())  # [wanted, C]
-    return op.Relu(1 - gaps.min(0))
+    wanted = constant(classes, np.int64).column()
+    return indicator(op.Equal(_class_numbers(rows), wanted)).max(0)
 
 
 def _class_numbers(rows: AnchorValues) -> Tensor:
+    """int64 [1, C]."""
     count = rows.raw.class_count
     if isinstance(count, int):
-        return constant([range(count)], np.float32)
-    return op.Range(0, count.reshape(), 1).to(FLOAT).row()
+        return constant([range(count)], np.int64)
+    return op.Range(0, count.reshape(), 1).row()
 
 
 def _best_class_only(scores: Tensor, rows: AnchorValues) -> Tensor:
     """Of equal scores the lower class, which ArgMax does not promise on every runtime."""
-    numbers = _class_numbers(rows)  # [1, C]
-    best = op.Where(scores < scores.max(1), HUGE, numbers).min(1)  # [h, 1]
-    return op.Where(op.Equal(numbers, best), scores, 0.0)
+    is_best = indicator(op.Equal(scores, scores.max(1)))  # [h, C]
+    for digit in _falling_digits(rows.raw.class_count, rows):
+        keys = is_best * digit
+        is_best = indicator(op.Equal(keys, keys.max(1)))
+    return scores * is_best
+
+
+def _falling_digits(count: Length, rows: AnchorValues) -> list[Tensor]:
+    """Positive rows [1, C] that together put the lower class first, each exact in float16."""
+    if isinstance(count, Tensor):
+        return [(count - _class_numbers(rows)).to(FLOAT)]
+    digits = np.divmod(np.arange(count), LARGEST_COUNT)
+    return [constant([LARGEST_COUNT - digit], np.float32) for digit in digits if digit.any()]
 
 
 @stage("select")
@@ -98,7 +116,7 @@ def gather_candidates(
     """The chosen pairs [1, n] of scores [1, h * C]."""
     raw, layout = rows.raw, rows.raw.head.layout
     row, label = split_pairs(pairs, rows)
-    anchors = rows.anchors.take(row).to(FLOAT)
+    anchors = rows.anchors.take(row)
     values = rows[layout.box]  # [h, channels]
     if layout.box.per_class:
         values = op.Gather(values.reshape(-1, layout.box.width), pairs.flat())
@@ -108,23 +126,18 @@ def gather_candidates(
     angle = None
     if layout.angles:
         angle = activate(rows[layout.angles], layout.angles).row().take(row)
-    return Candidates.of(anchors, scores.take(pairs), corners, label, angle).without_small(settings)
+    candidates = Candidates.of(anchors, scores.take(pairs), corners, label, angle, settings)
+    return candidates.without_small(settings)
 
 
 def split_pairs(pairs: Tensor, rows: AnchorValues) -> tuple[Tensor, Tensor]:
-    """Positions [1, n] in scores [h, C] -> their int64 rows and float classes."""
-    classes, count = rows.raw.class_count, rows.anchors.size()
-    if isinstance(classes, int) and isinstance(count, int) and classes * count < 2**22:
-        # The static form: not every edge runtime divides integers.
-        row, label = divide(pairs.to(FLOAT), float(classes))
-        return row.to(INT64), label
-    row = pairs / as_tensor(classes)
-    return row, (pairs - row * classes).to(FLOAT)
+    """Positions [1, n] in scores [h, C] -> their rows and classes."""
+    return divide(pairs, rows.raw.class_count, bound=rows.anchors.length())
 
 
 def candidates_if(condition: Tensor, body: Callable[[], Candidates], raw: RawHead) -> Candidates:
     """`body()` if the condition holds, else no candidates."""
     height = 7 if raw.head.layout.angles else 6
-    nothing = [empty(1, 0), empty(1, 0), empty(height, 0)]
+    nothing = [empty(1, 0, dtype=np.int64), empty(1, 0), empty(height, 0)]
     anchors, scores, table = only_if(condition, lambda: body().parts, nothing)
     return Candidates(anchors, scores, Boxes(table, height))

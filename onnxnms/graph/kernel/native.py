@@ -9,7 +9,8 @@ from onnxnms.graph.kernel.interface import Picks, Selection
 from onnxnms.graph.kernel.overlap import Boxes
 from onnxnms.graph.settings import Settings
 from onnxnms.graph.trace.control import join
-from onnxnms.graph.trace.dsl import FLOAT, INT64, Tensor, constant, indicator, op, top, vector
+from onnxnms.graph.trace.dsl import INT64, Tensor, constant, indicator, op, top, vector
+from onnxnms.graph.trace.portable import is_below
 from onnxnms.graph.trace.tracing import stage
 from onnxnms.spec.layouts import Layout
 from onnxnms.spec.options import HUGE, TINY
@@ -30,11 +31,11 @@ class NativeKernel(BlockKernel):
     def suppress(self, selection: Selection) -> Picks:
         """The operator promises nothing for NaN or inf, so those go to the block kernel."""
         rows, scores, settings = selection.values, selection.scores, self.settings
-        raw, anchors = rows.raw, rows.anchors.to(FLOAT)
+        raw, anchors = rows.raw, rows.anchors
         corners = decode_corners(rows[raw.head.layout.box], anchors, raw)  # [4, h]
         best = scores.max(None)
-        squares = (corners * corners).sum(None) + best * best + op.Abs(scores.sum(None))
-        is_plain = (squares < HUGE**2) & (op.Size(scores) < most_pairs(settings))
+        sizes = op.Abs(corners).sum(None) + op.Abs(best) + op.Abs(scores.sum(None))  # shows a NaN
+        is_plain = is_below(sizes, HUGE) & (op.Size(scores) < most_pairs(settings))
 
         def natively() -> Candidates:
             pairs = surviving_pairs(corners, scores, settings)
@@ -47,9 +48,7 @@ class NativeKernel(BlockKernel):
             ~is_plain, lambda: BlockKernel(settings).suppress(selection).candidates, raw
         )
         picked, finals, table = join(plain.parts, other.parts)
-        limit = (
-            settings.options.max_detections
-        )  # met already, but OpenVINO must be able to infer it
+        limit = settings.options.max_detections  # met already, but OpenVINO must infer it
         return Picks(Candidates(picked, finals.part(0, limit), plain.boxes.with_table(table)))
 
 

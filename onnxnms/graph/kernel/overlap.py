@@ -1,13 +1,16 @@
 """How much each of some boxes overlaps each of some others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from onnxnms.graph.trace.dsl import Tensor, indicator, op
+import numpy as np
+
+from onnxnms.graph.trace.dsl import FLOAT, INT32, Tensor, constant, indicator, op
+from onnxnms.graph.trace.portable import positive_or_one
 from onnxnms.graph.trace.tracing import stage
-from onnxnms.spec.options import TINY
 
 PROB_IOU_EPSILON = 1e-7
+LONGEST_SCALED_SIDE = 176  # the sum of two such squares still fits float16
 
 
 class Parts(NamedTuple):
@@ -15,7 +18,7 @@ class Parts(NamedTuple):
     y1: Tensor
     x2: Tensor
     y2: Tensor
-    area: Tensor
+    area: Tensor  # 1 for a box that has none, so that two such overlap by 0 and not by 0 / 0
     label: Tensor
     angle: Tensor | None = None
 
@@ -30,12 +33,7 @@ class Boxes:
     @classmethod
     def of(cls, corners: Tensor, label: Tensor, angle: Tensor | None = None) -> Self:
         """Any two opposite corners [4, n], with label and angle [1, n]."""
-        first, second = corners.split(2)
-        low, high = op.Min(first, second), op.Max(first, second)  # [2, n]
-        width, height = (high - low).split(2)
-        # With TINY, two boxes that have no area overlap by 0 and not by 0 / 0.
-        rows = [low, high, op.Max(width * height, TINY), label, *([] if angle is None else [angle])]
-        return cls(op.Concat(*rows, axis=0), len(rows) + 2)
+        return cls(*_table(*_ordered(corners), label.to(FLOAT), angle))
 
     @property
     def corners(self) -> Tensor:
@@ -55,10 +53,76 @@ class Boxes:
         return Parts(*self.table.transposed().split(self.height, axis=1))
 
     def with_table(self, table: Tensor) -> Self:
-        return type(self)(table, self.height)
+        return replace(self, table=table)
+
+    def moved_to(self, corners: Tensor) -> Self:
+        """With other corners [4, n] to hand out."""
+        return self.with_table(op.Concat(corners, self.table.part(4, self.height, axis=0), axis=0))
 
     def take(self, positions: Tensor) -> Self:
         return self.with_table(self.table.take_columns(positions, self.height))
+
+
+@dataclass(frozen=True)
+class ScaledBoxes(Boxes):
+    """The boxes of the static form, whose overlaps are right in float16 too.
+
+    There, the area of a box of 256 pixels overflows, and that of one in fractions may vanish. So
+    the table holds all boxes scaled by a power of two, which changes no digit of any overlap.
+    Classes stay integers, since float16 counts only to 2,048.
+    """
+
+    unscaled: Tensor  # [4, n]
+    classes: Tensor  # int32 [1, n]
+
+    @classmethod
+    def of(cls, corners: Tensor, label: Tensor, angle: Tensor | None = None) -> Self:
+        low, high = _ordered(corners)
+        scale, no_label = _fitting_scale(low, high), constant(np.zeros((1, low.fixed_size(1))))
+        table = _table(low * scale, high * scale, no_label, angle)
+        return cls(*table, op.Concat(low, high, axis=0), label.to(INT32))
+
+    @property
+    def corners(self) -> Tensor:
+        return self.unscaled
+
+    @property
+    def label(self) -> Tensor:
+        return self.classes
+
+    def rows(self) -> Parts:
+        return super().rows()._replace(label=self.classes)
+
+    def columns(self) -> Parts:
+        return super().columns()._replace(label=self.classes.column())
+
+    def moved_to(self, corners: Tensor) -> Self:
+        return replace(self, unscaled=corners)
+
+    def take(self, positions: Tensor) -> Self:
+        corners, classes = self.unscaled.take_columns(positions, 4), self.classes.take(positions)
+        return replace(super().take(positions), unscaled=corners, classes=classes)
+
+
+def _ordered(corners: Tensor) -> tuple[Tensor, Tensor]:
+    """[4, n] -> the low and the high corner, each [2, n]."""
+    first, second = corners.split(2)
+    return op.Min(first, second), op.Max(first, second)
+
+
+def _table(low: Tensor, high: Tensor, label: Tensor, angle: Tensor | None) -> tuple[Tensor, int]:
+    width, height = (high - low).split(2)
+    rows = [low, high, positive_or_one(width * height), label, *([] if angle is None else [angle])]
+    return op.Concat(*rows, axis=0), len(rows) + 2
+
+
+def _fitting_scale(low: Tensor, high: Tensor) -> Tensor:
+    """[1, 1]: the largest power of two at which no side is too long, and no corner too far out."""
+    reach = op.Max(high, low * -1) * (1 / 256)
+    extent = op.Max(high * 0.5 - low * 0.5, reach).row().max(1)  # a whole side could overflow
+    powers = 2.0 ** np.arange(-9, 15)[None]
+    fits = indicator(extent < constant(LONGEST_SCALED_SIDE / 2 / powers))
+    return op.Max((fits * constant(powers)).max(1), 2.0**-10)
 
 
 @stage("overlap")
@@ -105,7 +169,7 @@ def _prob_iou(first: Parts, second: Parts) -> Tensor:
     # Less is false for the NaN of sides so unlike that their ratio overflows.
     bhattacharyya = op.Where(bhattacharyya < 100, op.Max(bhattacharyya, PROB_IOU_EPSILON), 100.0)
     similarity = 1 - op.Sqrt(1 - op.Exp(bhattacharyya * -1) + PROB_IOU_EPSILON)
-    return op.Relu(similarity) * indicator(first.area > TINY) * indicator(second.area > TINY)
+    return op.Relu(similarity) * indicator(op.Min(w1, h1) > 0) * indicator(op.Min(w2, h2) > 0)
 
 
 def _sides(boxes: Parts) -> tuple[Tensor, Tensor]:

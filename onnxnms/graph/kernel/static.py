@@ -1,21 +1,20 @@
 """The static form: a fixed number of rounds on a fixed number of candidates.
 
 It has no Loop, If, NonZero, empty tensor or open shape, and it knows when it ran out of either.
+It is right in float16 too: no number in it overflows or vanishes, and indices stay integers.
 """
 
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from onnxnms.graph.head.tables import AnchorValues
+from onnxnms.graph.kernel.best import best_of
 from onnxnms.graph.kernel.candidates import gather_candidates, pair_scores
 from onnxnms.graph.kernel.interface import Image, Picks, Selection
-from onnxnms.graph.kernel.rounds import Block
+from onnxnms.graph.kernel.rounds import StaticBlock
 from onnxnms.graph.kernel.voting import vote
 from onnxnms.graph.settings import Settings
-from onnxnms.graph.trace.dsl import FLOAT, Tensor, constant, indicator, op, top
-from onnxnms.graph.trace.portable import finite_or
-from onnxnms.spec.options import HUGE
+from onnxnms.graph.trace.dsl import Tensor, indicator, op
+from onnxnms.graph.trace.portable import below_or
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,8 @@ class StaticKernel:
 
     def select(self, image: Image) -> Selection:
         # The best M pairs lie in the best M anchors, and perhaps in those where a NaN hides them.
-        anchors, best_left_out = self._best_above_threshold(finite_or(image.bounds, HUGE))
+        limit = self.settings.value_limit
+        anchors, best_left_out = self._best_above_threshold(below_or(image.bounds, limit, limit))
         values = AnchorValues(image.raw, anchors)
         return Selection(values, pair_scores(values, self.settings), best_left_out)
 
@@ -32,15 +32,12 @@ class StaticKernel:
         """The unused rows of the picks have the score 0."""
         settings, options = self.settings, self.settings.options
         threshold, limit = settings.score_threshold, options.max_detections
-        scores = finite_or(selection.scores.row(), 0.0)  # [1, M * C]
+        scores = below_or(selection.scores.row(), settings.value_limit, 0.0)  # [1, M * C]
         pairs, best_pair_left = self._best_above_threshold(scores)
         candidates = gather_candidates(selection.values, scores, pairs, settings)
-        candidates = replace(
-            candidates, scores=candidates.scores * indicator(candidates.scores > threshold)
-        )
 
-        count = _fixed_length(pairs)
-        block = Block.of(candidates.boxes, count, settings)
+        count = pairs.fixed_size(1)
+        block = StaticBlock.of(candidates.boxes, settings)
         floors = settings.floors(candidates.boxes.label)
         final, live = block.play_round(candidates.scores, floors)
         for _ in range(options.rounds - 1):
@@ -64,21 +61,4 @@ class StaticKernel:
     def _best_above_threshold(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         # TopK is several times faster where most values are equal.
         floored = op.Max(scores, self.settings.score_threshold)
-        return _best(floored, self.settings.options.max_candidates)
-
-
-def _best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The rising positions of the best `count` of a row, and the best score left out [1, 1]."""
-    length = _fixed_length(scores)
-    if length <= count:
-        return constant([range(length)], np.int64), constant([[0.0]])
-    best, positions = top(scores, count + 1)
-    positions = positions.part(0, count)
-    _, order = top(positions.to(FLOAT) * -1, count)
-    return positions.take(order), best.part(count, count + 1)
-
-
-def _fixed_length(row: Tensor) -> int:
-    length = row.size()
-    assert isinstance(length, int)
-    return length
+        return best_of(floored, self.settings.options.max_candidates)

@@ -7,9 +7,8 @@ from onnxnms.graph.kernel.overlap import Boxes, overlaps
 from onnxnms.graph.settings import Settings
 from onnxnms.graph.trace.control import fold_chunks
 from onnxnms.graph.trace.dsl import Tensor, indicator, op
-from onnxnms.graph.trace.portable import empty
+from onnxnms.graph.trace.portable import empty, positive_or_one
 from onnxnms.graph.trace.tracing import stage
-from onnxnms.spec.options import TINY
 
 
 @stage("vote")
@@ -40,7 +39,7 @@ def _means(picks: Boxes, voters: Candidates, settings: Settings) -> Tensor:
     votes = voters.scores * indicator(voters.scores > settings.score_threshold)
     weights = (1 - indicator(too_far)) * votes  # [k, n]
     total = weights.sum(1)  # [k, 1]
-    shares = weights / op.Max(total, TINY)
+    shares = weights / positive_or_one(total)
     sides = [(shares * side).sum(1) for side in voters.boxes.corners.split(4)]
     # A box with no area has no voter, not even itself.
     return op.Where(total.row() > 0, op.Concat(*sides, axis=1).transposed(), picks.corners)
@@ -48,4 +47,4 @@ def _means(picks: Boxes, voters: Candidates, settings: Settings) -> Tensor:
 
 def _moved(picks: Candidates, undecayed: Tensor, means: Tensor) -> Candidates:
     corners = op.Where(picks.scores < undecayed, picks.boxes.corners, means)
-    return replace(picks, boxes=Boxes.of(corners, picks.boxes.label))
+    return replace(picks, boxes=picks.boxes.moved_to(corners))

@@ -62,6 +62,12 @@ class Tensor:
             return known
         return op.Gather(op.Shape(self), [axis])
 
+    def fixed_size(self, axis: int) -> int:
+        """The length of an axis in the static form."""
+        size = self.size(axis)
+        assert isinstance(size, int)
+        return size
+
     def length(self) -> Length:
         """The size of a row."""
         known = None if self.value.shape is None else self.value.shape[-1]
@@ -107,6 +113,9 @@ class Tensor:
 
     def sum(self, axis: int | None, *, keep: bool = True) -> Tensor:
         return self._reduce("ReduceSum", axis, keep)
+
+    def mean(self, axis: int, *, keep: bool = True) -> Tensor:
+        return self._reduce("ReduceMean", axis, keep)
 
     def product(self, axis: int) -> Tensor:
         return self._reduce("ReduceProd", axis, keep=True)
@@ -197,12 +206,6 @@ def as_float(size: Length) -> Number:
 
 def at_least(number: Number, lowest: float) -> Number:
     return op.Max(number, lowest) if isinstance(number, Tensor) else max(number, lowest)
-
-
-def divide(dividend: Tensor, divisor: Number) -> tuple[Tensor, Tensor]:
-    """Quotient and remainder of whole numbers held as floats, which every runtime handles."""
-    quotient = op.Floor((dividend + 0.5) / divisor)  # the half keeps rounding off the boundary
-    return quotient, dividend - quotient * divisor
 
 
 def add_input(graph: ir.Graph, spec: TensorSpec) -> Tensor:

@@ -1,0 +1,41 @@
+"""Dividing, counting and sorting whole numbers, in ways that stay exact on a float16 device."""
+
+import functools
+import operator
+
+import numpy as np
+
+from onnxnms.graph.trace.dsl import INT64, Length, Tensor, constant
+from onnxnms.spec.float16 import LARGEST_COUNT, SMALLEST
+
+MOST_KEYS = 30 * 1024  # how many numbers float16 has from SMALLEST up
+
+
+def divide(dividend: Tensor, divisor: Length, bound: Length | None) -> tuple[Tensor, Tensor]:
+    """Quotient and remainder of integers [1, n]. Every quotient is below `bound`, if given."""
+    quotient = dividend / divisor
+    if isinstance(bound, int) and isinstance(dividend.length(), int):
+        # OpenCV 4, which runs the static form, divides as if they were floats. A look-up truncates.
+        quotient = constant([range(bound)], np.int64).take(quotient)
+    return quotient, dividend - quotient * divisor
+
+
+def count_ones(indicators: Tensor, axis: int) -> Tensor:
+    """The sums of a matrix of fixed shape along an axis, as an int64 row."""
+    size = indicators.fixed_size(axis)
+    parts = [indicators]
+    if size > LARGEST_COUNT:
+        starts = range(0, size, LARGEST_COUNT)
+        parts = [indicators.part(at, min(at + LARGEST_COUNT, size), axis) for at in starts]
+    return functools.reduce(operator.add, (part.sum(axis).row().to(INT64) for part in parts))
+
+
+def falling_keys(numbers: Tensor, bound: int) -> Tensor:
+    """Integers [1, n] below `bound` -> floats by which TopK puts the lowest first.
+
+    Not every runtime sorts integers, and a cast to float16 would make neighbours equal.
+    """
+    assert bound <= MOST_KEYS
+    first = np.float16(SMALLEST).view(np.uint16)
+    consecutive = (first + np.arange(bound, dtype=np.uint16)).view(np.float16)
+    return constant(consecutive[None, ::-1], np.float32).take(numbers)
