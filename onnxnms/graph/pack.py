@@ -58,7 +58,7 @@ def _extras(picks: Candidates, image: Image) -> list[Tensor]:
     def read() -> list[Tensor]:
         rows, extras = AnchorValues(raw, picks.anchors, image.number), []
         if points := layout.keypoints:
-            extras.append(decode_keypoints(rows[points], picks.anchors, points, raw))
+            extras.append(decode_keypoints(rows[points], picks.anchors, points, raw, rows))
         extras += [activate(rows[f], f) for f in (layout.mask_coefficients, layout.angles) if f]
         return [x.reshape(-1, width).transposed() for x, width in zip(extras, widths, strict=True)]
 

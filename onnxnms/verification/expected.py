@@ -117,25 +117,36 @@ class _ScoreError(NamedTuple):
 
 
 def _box_errors(layout: Layout, size: InputSize, boxes: Array) -> Array:
-    field, grid = layout.box, layout.grid
+    field, grid, angles = layout.box, layout.grid, layout.angles
+    turn = 0.0  # the error of an angle
+    if angles and (angles.offset, angles.scale) != (0, 1):
+        turn = 4 * ROUNDING * (np.abs(boxes[:, 4:]) + abs(angles.offset) * angles.scale)
+    if angles and angles.activation == "sigmoid":
+        turn += SIGMOID_ERROR * angles.scale
+    gain = max(np.divide(size, layout.network_size(size))) if layout.own_resize else 1
     reach = np.abs(boxes[:, :4]).max(axis=1, keepdims=True)
     side = (boxes[:, 2:4] - boxes[:, :2]).max(axis=1, keepdims=True)
     unit: float = max(size) if field.units == "fractions" else 1  # pixels for a raw value of 1
-    if grid and not field.is_decoded:
+    if not field.is_decoded:
         # A handful of sums and products, of terms up to the size of the input.
         error = 8 * ROUNDING * (reach + max(size))
-        unit = max(grid.strides) * (1 + grid.fit_to_input)
-        if field.coding in ("cell_offsets", "prior_offsets"):
+        unit = gain * (max(grid.strides) * (1 + grid.fit_to_input) if grid else max(size))
+        if field.coding in ("cell_offsets", "prior_offsets", "darknet"):
             error += FUNCTION_ERROR * side
+        if field.coding == "rotated_distances":  # the centre swings round a point in the input
+            error += 2 * (FUNCTION_ERROR + turn) * (reach + max(size))
         if field.dfl_bins:  # each bin's weight has a softmax's error
             error += (2 * FUNCTION_ERROR + ROUNDING * field.dfl_bins) * field.dfl_bins * unit
-        unit += max((max(prior) for level in grid.priors or () for prior in level), default=0)
+        priors = (grid and grid.priors) or ()
+        unit += gain * max((max(prior) for level in priors for prior in level), default=0)
     else:  # corners in pixels are only copied
         steps = (field.coding == "centre_size") + 2 * (field.units == "fractions")
         error = 2 * steps * ROUNDING * reach
+    if layout.own_resize:  # a quotient, a product and a sum
+        error += 8 * ROUNDING * (reach + gain * max(layout.network_size(size)))
     if field.activation == "sigmoid":  # (2 v) ** 2 is the steepest coding
         error += SIGMOID_ERROR * (8 * unit + side) * max(1, *field.variances)
     errors = np.broadcast_to(error, boxes.shape).copy()
-    if layout.angles:
-        errors[:, 4] = SIGMOID_ERROR * (layout.angles.activation == "sigmoid")
+    if angles:
+        errors[:, 4:] = turn
     return errors

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
+from onnxnms.onnx_utils.reopen import reopen_sizes
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.shapes import declared
 from onnxnms.onnx_utils.walk import values_by_name
@@ -19,6 +20,9 @@ class Original:
     def __init__(
         self, model: ir.Model, manifest: Manifest, open_session: Callable[..., Session]
     ) -> None:
+        if manifest.image and manifest.head.layout.any_size:
+            model = model.clone()
+            reopen_sizes(model.graph, manifest.image)
         self.model, self._open = model, open_session
         # The raw tensors and the detector's other outputs, by their names in the patched file.
         self.shared_names = dict.fromkeys(

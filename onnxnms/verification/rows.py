@@ -14,7 +14,7 @@ from onnxnms.verification.expected import Expected, expect
 from onnxnms.verification.raw import InputSize, RawBatch
 from onnxnms.verification.replay import Mismatch, Replay
 from onnxnms.verification.report import Tally
-from onnxnms.verification.rounding import ROUNDING, SIGMOID_ERROR
+from onnxnms.verification.rounding import FUNCTION_ERROR, ROUNDING, SIGMOID_ERROR
 from onnxnms.verification.static import check_inexact
 from onnxnms.verification.voting import may_be_voted, voted_bounds
 
@@ -136,10 +136,15 @@ def _check_extras(
         wanted = getattr(predictions, key)[real["detection_indices"]]
         errors = np.full_like(wanted, SIGMOID_ERROR * (field.activation == "sigmoid"))
         if layout.keypoints is field:  # a few sums and products, of terms up to the input's size
-            steps = 0 if layout.keypoints.coding == "pixels" else 8
-            errors[..., :2] = (
-                steps * ROUNDING * (np.abs(np.nan_to_num(wanted[..., :2])) + max(size))
-            )
+            steps = 8 * (layout.keypoints.coding != "pixels") + 8 * bool(layout.own_resize)
+            reach = np.abs(np.nan_to_num(wanted[..., :2])) + max(size)
+            errors[..., :2] = steps * ROUNDING * reach
+            if layout.keypoints.coding == "box_fractions":  # the corners' errors, once and v times
+                boxes = predictions.boxes[real["detection_indices"]][:, None]
+                sides = np.abs(boxes[..., 2:] - boxes[..., :2]).clip(min=1e-30)
+                shares = np.abs(np.nan_to_num(wanted[..., :2] - boxes[..., :2])) / sides
+                corner = 8 * ROUNDING * (np.abs(boxes).max(axis=2, keepdims=True) + max(size))
+                errors[..., :2] += (corner + FUNCTION_ERROR * sides) * (1 + 2 * shares)
         _require(_agree(found, wanted, errors), key.replace("_", " "), found, wanted, replay)
 
 

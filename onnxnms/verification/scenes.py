@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.reference import grid_anchors, score_floors
-from onnxnms.reference.decode import Anchors
+from onnxnms.reference import score_floors
+from onnxnms.reference.decode import Anchors, layout_anchors
 from onnxnms.spec.layouts import Field
 from onnxnms.spec.options import Options
 from onnxnms.spec.records import Array
 from onnxnms.verification.encode import (
     before_activation,
+    box_fields,
     encode_boxes,
     encode_scores,
     highest_score,
@@ -57,7 +58,7 @@ class _Painter:
         self.raw, self.image, self.scene, self.rng = raw, image, scene, rng
         self.layout = raw.head.layout
         self.anchor_count, width = raw.shape_of(self.layout.scores)
-        self.class_count = width - (self.layout.scores.background != "none")
+        self.class_count = raw.head.class_count or width
         self.options = options.with_indices(self.class_count, self.layout.class_names)
         self.anchors, self.pile = self._choose_anchors()
 
@@ -70,7 +71,7 @@ class _Painter:
             return
         objectness = np.full((count, 1), 0.5) if self.scene.tied else self.rng.random((count, 1))
         fields = encode_scores(layout, self._scores(), objectness) | self._extras()
-        for field, values in (fields | {layout.box: self._boxes()}).items():
+        for field, values in (fields | box_fields(layout, self._boxes())).items():
             if self.scene.broken:
                 rows = self.rng.integers(count, size=2 * len(_BAD_VALUES))
                 values[rows, self.rng.integers(values.shape[1], size=len(rows))] = _BAD_VALUES * 2
@@ -128,13 +129,14 @@ class _Painter:
 
     def _boxes(self) -> Array:
         rng, count, field, grid = self.rng, len(self.anchors), self.layout.box, self.layout.grid
-        extent = np.array(self.raw.size[::-1], float)
-        if grid and not field.is_decoded:  # these codings reach only so far from their anchor
-            every = grid_anchors(grid, self.raw.size, np.float64)
+        picture, offset = self.layout.network_size(self.raw.size), grid.offset if grid else 0
+        extent = np.array(picture[::-1], float)
+        if not field.is_decoded:  # these codings reach only so far from their anchor
+            every = layout_anchors(self.layout, picture, np.float64)
             anchors = Anchors(*(part[self.anchors] for part in every))
-            centre = (anchors.cell + grid.offset) * anchors.stride
+            centre = (anchors.cell + offset) * anchors.stride
             size = anchors.stride * rng.uniform(4, 10, (count, 2))
-            if grid.priors:
+            if grid is None or grid.priors:
                 size = anchors.prior * rng.uniform(1.5, 3.5, (count, 2))
         else:
             anchors = Anchors(*np.ones((3, count, 2)))
@@ -153,7 +155,7 @@ class _Painter:
         centre, size = centre + size * noise[0], size * np.exp(noise[1])
         if self.scene.broken:
             size = size * rng.choice([1, 1, 1, 1, -1, -1, 0], size.shape)  # flipped, or empty
-        return encode_boxes(field, centre, size, anchors, grid.offset if grid else 0, extent)
+        return encode_boxes(field, centre, size, anchors, offset, extent)
 
     def _extras(self) -> dict[Field, Array]:
         layout, rng, count = self.layout, self.rng, len(self.anchors)

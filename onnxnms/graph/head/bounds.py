@@ -10,7 +10,7 @@ from onnxnms.graph.head.tables import RawHead, Table
 from onnxnms.graph.trace.dsl import END, FLOAT, Tensor, op
 from onnxnms.graph.trace.portable import one_or_nan
 from onnxnms.graph.trace.tracing import stage
-from onnxnms.spec.layouts import Head
+from onnxnms.spec.layouts import Field, Head
 
 # Covers the rounding by which a bound and a score, computed in different ways, may differ.
 MARGIN = 1 + 2.0**-12
@@ -22,7 +22,8 @@ def cheap_bounds(raw: RawHead) -> Tensor:
     layout, table = raw.head.layout, raw.scores
     if layout.objectness:
         return _finish(_objectness(raw, strided=True), raw.head)
-    if table.channels_first and layout.scores.activation == "none" and raw.class_count != 1:
+    has_many = raw.class_count != 1 and not layout.labels
+    if table.channels_first and layout.scores.activation == "none" and has_many:
         return _finish(_sum_of_classes(table, raw.head), raw.head)
     return best_scores(raw)
 
@@ -38,13 +39,22 @@ def best_scores(raw: RawHead, classes: tuple[int, ...] | None = None) -> Tensor:
         first = int(field.background == "first")
         scores = op.Softmax(logits, axis=2).part(first, first + raw.class_count, axis=2)
         best = _largest(scores, 2, classes)
-    elif raw.class_count == 1:
+    elif raw.class_count == 1 or layout.labels:
         best = activate(table.channel(class_channels(layout, 1)[0]), field)
+        if layout.labels and classes is not None:
+            best = best * _is_labelled(raw, layout.labels, classes)
     else:
         best = activate(_largest(table.channels(_classes(raw.head)), axis, classes), field)
     if layout.objectness:
         best = best * _objectness(raw)
     return _finish(best, raw.head)
+
+
+def _is_labelled(raw: RawHead, field: Field, classes: tuple[int, ...]) -> Tensor:
+    """-> [B, N]: 1 where the label is among `classes`."""
+    labels = raw.tables[field].channel(field.channels[0] if field.channels else 0)
+    wanted = np.array(classes, np.float32)
+    return op.Equal(labels.reshape(0, -1, 1), wanted).to(FLOAT).sum(2, keep=False)
 
 
 def _classes(head: Head) -> tuple[int, int] | None:

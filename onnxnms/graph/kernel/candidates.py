@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from onnxnms.graph.head.decode import activate, decode_corners, decode_scores
+from onnxnms.graph.head.decode import activate, box_values, decode_corners, decode_scores
 from onnxnms.graph.head.tables import AnchorValues, RawHead
 from onnxnms.graph.kernel.overlap import Boxes, ScaledBoxes
 from onnxnms.graph.settings import Settings
@@ -117,7 +117,7 @@ def gather_candidates(
     raw, layout = rows.raw, rows.raw.head.layout
     row, label = split_pairs(pairs, rows)
     anchors = rows.anchors.take(row)
-    values = rows[layout.box]  # [h, channels]
+    values = box_values(rows)  # [h, channels]
     if layout.box.per_class:
         values = op.Gather(values.reshape(-1, layout.box.width), pairs.flat())
     else:

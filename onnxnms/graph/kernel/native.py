@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxnms.graph.head.decode import decode_corners
+from onnxnms.graph.head.decode import box_values, decode_corners
 from onnxnms.graph.kernel.candidates import Candidates, candidates_if, split_pairs
 from onnxnms.graph.kernel.dynamic import BlockKernel
 from onnxnms.graph.kernel.interface import Picks, Selection
@@ -32,7 +32,7 @@ class NativeKernel(BlockKernel):
         """The operator promises nothing for NaN or inf, so those go to the block kernel."""
         rows, scores, settings = selection.values, selection.scores, self.settings
         raw, anchors = rows.raw, rows.anchors
-        corners = decode_corners(rows[raw.head.layout.box], anchors, raw)  # [4, h]
+        corners = decode_corners(box_values(rows), anchors, raw)  # [4, h]
         best = scores.max(None)
         sizes = op.Abs(corners).sum(None) + op.Abs(best) + op.Abs(scores.sum(None))  # shows a NaN
         is_plain = is_below(sizes, HUGE) & (op.Size(scores) < most_pairs(settings))
