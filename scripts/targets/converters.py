@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import onnx_ir as ir
@@ -16,8 +17,8 @@ def through_openvino(model: ir.Model, folder: Path) -> Session:
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     sys.modules.setdefault("openvino_telemetry", None)
     openvino = importlib.import_module("openvino")
-    converted = str(folder / "model.xml")
-    openvino.save_model(openvino.convert_model(_saved(model, folder)), converted)
+    path = _saved(model, folder)
+    openvino.save_model(openvino.convert_model(path), converted := f"{path}.xml")
     return _session(model, adapters.load_openvino(openvino, converted, *_names(model), 1))
 
 
@@ -28,8 +29,9 @@ def through_mnn(model: ir.Model, folder: Path) -> Session:
 
 
 def _saved(model: ir.Model, folder: Path) -> str:
-    ir.save(model, folder / "model.onnx")
-    return str(folder / "model.onnx")
+    path = Path(tempfile.mkdtemp(dir=folder), "model.onnx")
+    ir.save(model, path)
+    return str(path)
 
 
 def _names(model: ir.Model) -> tuple[list[str], list[str]]:
