@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError
+from onnxnms.onnx_utils.walk import all_values
 
 
 class Scopes:
@@ -51,6 +53,15 @@ class Scopes:
             lift_once = _out_of_branch if owner.op_type == "If" else _out_of_loop
             value = lift_once(value, owner, dtype)
         return value
+
+
+def inline_functions(model: ir.Model) -> None:
+    """Put each local function's nodes in the place of its calls."""
+    # Runtimes ignore the shapes that a function declares, so exporters leave wrong ones there.
+    for function in model.functions.values():
+        for value in all_values(function.graph):
+            value.shape = None
+    InlinePass()(model)
 
 
 def required_inputs(graph: ir.Graph) -> list[ir.Value]:

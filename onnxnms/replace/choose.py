@@ -12,7 +12,10 @@ _MOST_LISTED = 6
 def choose(sites: Sequence[Site], wirings: Sequence[Wiring], names: Sequence[str]) -> list[Wiring]:
     """Return the named nodes, or else the final ones. Raise if one cannot be replaced whole."""
     if not sites:
-        raise OnnxNmsError("the model has no NMS inside to replace; drop replace_nms")
+        raise OnnxNmsError(
+            f"the model has no NMS inside to replace, that is no {STANDARD_NMS} node; "
+            "drop replace_nms"
+        )
     chosen = _named(sites, names) if names else _final(sites)
     replaceable = [wiring.site for wiring in wirings]
     for site in chosen:

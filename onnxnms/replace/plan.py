@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxnms.errors import OnnxNmsError, warn
+from onnxnms.errors import OnnxNmsError, notify, warn
 from onnxnms.onnx_utils.scopes import name_of
 from onnxnms.replace.sites import MMCV_SOFT_NMS, Limit, Site, Wiring
 from onnxnms.spec.options import MOST_DETECTIONS, Options, Suppression
@@ -17,7 +17,7 @@ class Plan:
     wiring: Wiring
     options: Options  # with every value settled
     max_per_class: int | None  # the node's own limit, where it can still bind
-    filters: tuple[Limit, ...]  # those that become the score threshold
+    filters: tuple[Limit, ...]  # those that become the lowest score threshold
     caps: tuple[Limit, ...]  # those that become max_detections
 
     @property
@@ -28,8 +28,12 @@ class Plan:
     @property
     def labels(self) -> ir.Value | None:
         """The host's labels, unless the options have no use for them."""
-        is_unused = self.options.class_agnostic and self.options.classes is None
+        is_unused = self.options.class_agnostic and not _options_by_class(self.options)
         return None if is_unused else self.wiring.labels
+
+    @property
+    def lowest_threshold(self) -> float:
+        return min([self.options.score_threshold, *(self.options.class_thresholds or {}).values()])
 
     @property
     def host_cap(self) -> int | None:
@@ -45,7 +49,7 @@ class Plan:
     def changes(self) -> list[str]:
         """What is rewritten around the node, for the summary."""
         options, wiring = self.options, self.wiring
-        threshold = "the input score_threshold" if options.tunable else options.score_threshold
+        threshold = "the input score_threshold" if options.tunable else self.lowest_threshold
         lines = [
             *(
                 f"the filter {name_of(f.node)}: {f.value:g} became {threshold}"
@@ -80,20 +84,32 @@ def plan(wiring: Wiring, given: Options, class_names: Sequence[str] | None) -> P
     given.replace(method=taken.get("method", given.method)).warn_of_unread()
     count, max_per_class = _counts(wiring, given)
     class_count = wiring.class_count if wiring.has_class_axis else None
-    classes = given.class_indices(class_count or len(class_names or ()) or None, class_names)
-    options = given.replace(**taken, max_detections=count, classes=classes)
+    indexed = given.with_indices(class_count or len(class_names or ()) or None, class_names)
+    options = indexed.replace(**taken, max_detections=count)
     _check_open_settings(wiring, given, options)
     _check_candidate_cap(site, given)
 
     moves_caps = given.is_given("max_detections") and not wiring.fixed_rows
     caps = tuple(cap for cap in wiring.caps if moves_caps and cap.value != count)
-    return Plan(wiring, options, max_per_class, _defeating_filters(wiring, given, options), caps)
+    filters = _defeating_filters(wiring, given, options)
+    if not given.is_given("score_threshold"):
+        # A filter that is lowered for one class still holds for the others.
+        values = [each.limit.value for each in wiring.filters_after if each.limit in filters]
+        options = options.replace(score_threshold=max([options.score_threshold, *values]))
+    return Plan(wiring, options, max_per_class, filters, caps)
+
+
+def _options_by_class(options: Options) -> list[str]:
+    """The options in use that need to know each box's class."""
+    return [name for name in ("classes", "class_thresholds") if getattr(options, name)]
 
 
 def _defeating_filters(wiring: Wiring, given: Options, options: Options) -> tuple[Limit, ...]:
     """Those above a given threshold, and all the others if the threshold can be lowered later."""
 
     def defeats(limit: Limit) -> bool:
+        if any(limit.value > own for own in (options.class_thresholds or {}).values()):
+            return True
         is_higher = limit.value > options.score_threshold
         return given.is_given("score_threshold") if is_higher else given.tunable
 
@@ -108,6 +124,9 @@ def _check_candidate_cap(site: Site, given: Options) -> None:
         return
     exceeds = {
         "score_threshold": given.score_threshold < (site.score_threshold or 0),
+        "class_thresholds": any(
+            own < (site.score_threshold or 0) for own in (given.class_thresholds or {}).values()
+        ),
         "max_detections": given.max_detections > site.max_candidates,
     }
     for option in filter(given.is_given, filter(exceeds.get, exceeds)):
@@ -146,8 +165,13 @@ def _check_options(wiring: Wiring, given: Options) -> None:
         raise OnnxNmsError(
             f"box_voting cannot move boxes that the host looks up itself; drop it, {without_nms}"
         )
+    if given.min_size:
+        raise OnnxNmsError(
+            f"min_size is in pixels, and a host may scale its boxes at will before and after "
+            f"{name}; drop it, {without_nms}"
+        )
     if given.keep_raw:
-        warn("keep_raw has no effect with replace_nms: the host's outputs all stay, and no more")
+        notify("keep_raw has no effect with replace_nms: the host's outputs all stay, and no more")
     if wiring.has_class_axis:
         return
     if given.is_given("multi_label") and given.multi_label and wiring.best_class_only:
@@ -156,20 +180,23 @@ def _check_options(wiring: Wiring, given: Options) -> None:
         warn(f"multi_label has no effect: each box reaches {name} with one score, and no anchor")
     if wiring.labels is not None:
         return
-    if given.classes is not None:
+    for option in _options_by_class(given):
         raise OnnxNmsError(
-            f"classes cannot be honoured: {name} sees boxes without classes; drop it, {without_nms}"
+            f"{option} cannot be honoured: {name} sees boxes without classes; drop it, "
+            f"{without_nms}"
         )
     if given.is_given("class_agnostic"):
         warn(f"class_agnostic has no effect: {name} sees boxes without classes")
 
 
 def _check_open_settings(wiring: Wiring, given: Options, options: Options) -> None:
-    for option, source in wiring.open_settings.items():
-        is_read = option != "iou_threshold" or options.decay_parameter == option
-        if is_read and not given.is_given(option):
-            raise OnnxNmsError(
-                f"{wiring.site.name} takes its {option} from {source!r} at run time, so there is "
-                f"no value to take over; give {option}"
-            )
-        warn(f"{wiring.site.name} no longer reads its {option} from {source!r}")
+    name, sources = wiring.site.name, wiring.open_settings
+    read = [key for key in sources if key != "iou_threshold" or options.decay_parameter == key]
+    if missing := [option for option in read if not given.is_given(option)]:
+        taken = " and ".join(f"its {option} from {sources[option].name!r}" for option in missing)
+        raise OnnxNmsError(
+            f"{name} takes {taken} at run time, so there is no value to take over; "
+            f"give {' and '.join(missing)}"
+        )
+    for option, source in sources.items():
+        warn(f"{name} no longer reads its {option} from {source.name!r}")

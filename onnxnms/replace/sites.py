@@ -104,7 +104,7 @@ class Wiring:
     best_class_only: bool  # the labels come from an ArgMax
     one_image: bool
     own_cap: int | None  # the node's limit for each class that it sees
-    open_settings: dict[str, str]  # the options that the node takes at run time, and from where
+    open_settings: dict[str, ir.Value]  # the options that the node takes at run time
     readers: tuple[Reader, ...]
     reaches_outputs: bool
     filters_before: tuple[Filter, ...]

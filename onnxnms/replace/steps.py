@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError, listed
-from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.scopes import inline_functions, required_inputs
 from onnxnms.recognition import describe_host
 from onnxnms.replace.choose import choose
 from onnxnms.replace.find import find_sites, nms_nodes, trace_sites
@@ -22,7 +21,7 @@ def replace_nms(model: ir.Model, request: Request, earlier: Manifest | None = No
     from onnxnms.replace.rewrite.nodes import rewrite  # onnxscript is slow to load
 
     if any(nms_nodes(function.graph) for function in model.functions.values()):
-        InlinePass()(model)  # a function's nodes are shared by its calls, and their wiring is not
+        inline_functions(model)  # the calls share a function's nodes, but each is wired its own way
     options, nms_node = request.options, request.nms_node
     names = [nms_node] if isinstance(nms_node, str) else list(nms_node or ())
     sites = find_sites(model)

@@ -78,7 +78,10 @@ OPEN = hosts.host(
         (OPEN, {}, "from 'bar' at run time.*give score_threshold"),
         (hosts.plain(), {"nms_node": "other"}, r"no 'other'; choose from \[nms in the main"),
         (hosts.plain(), {"classes": [0]}, "classes cannot be honoured"),
+        (hosts.plain(), {"class_thresholds": {0: 0.5}}, "class_thresholds cannot be honoured"),
         (hosts.dense(), {"classes": [3]}, "no class 3"),
+        (hosts.dense(), {"class_thresholds": {3: 0.5}}, "no class 3"),
+        (hosts.dense(), {"min_size": 8}, "min_size is in pixels.*without NMS"),
         (hosts.dense(), {"box_voting": 0.8}, "box_voting"),
         (hosts.dense(), {"static": True}, "static"),
         (hosts.plain("sigma = Identity(low)"), {"tunable": True}, "needs the name 'sigma'"),
@@ -120,6 +123,8 @@ def test_options_that_are_not_given_take_the_hosts_values():
         {"method": "linear", "iou_threshold": 0.1, "max_detections": 30},
         {"class_agnostic": True},
         {"classes": [0, 2], "max_detections": 3},
+        {"class_thresholds": {0: 0.02, 2: 0.7}, "max_detections": 55},
+        {"class_thresholds": {1: 0.02}, "class_agnostic": True, "sigma": 9, "max_detections": 55},
     ],
 )
 def test_options_win_over_the_hosts_filter_and_cap(options):
@@ -132,7 +137,14 @@ def test_options_win_over_the_hosts_filter_and_cap(options):
 
 
 @pytest.mark.parametrize(
-    "options", [{"multi_label": False}, {"class_agnostic": True}, {"classes": [1]}]
+    "options",
+    [
+        {"multi_label": False},
+        {"class_agnostic": True},
+        {"classes": [1]},
+        {"class_thresholds": {0: 0.95, 2: 0.01}},
+        {"class_thresholds": {0: 0.99}, "method": "hard"},
+    ],
 )
 def test_options_on_a_node_with_classes_and_a_limit_for_each(options):
     feeds = crowd(1, 30, classes=3)
@@ -141,9 +153,26 @@ def test_options_on_a_node_with_classes_and_a_limit_for_each(options):
     assert_allclose(found, wanted[2], rtol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{"class_agnostic": True}, {"classes": [2]}])
+@pytest.mark.parametrize(
+    "options", [{"class_agnostic": True}, {"classes": [2]}, {"class_thresholds": {1: 0.05, 7: 0.6}}]
+)
 def test_verify_follows_the_options_on_labels(options):
     assert onnxnms.verify(onnxnms.patch(hosts.batched(), replace_nms=True, **options)).ok
+
+
+def test_verify_fails_if_a_class_threshold_is_not_the_graphs():
+    model = onnxnms.patch(hosts.batched(), replace_nms=True, class_thresholds={7: 0.625})
+    (entry,) = model.metadata_props
+    entry.value = entry.value.replace("0.625", "0.5")
+    assert not onnxnms.verify(model).ok
+
+
+def test_a_filter_that_is_lowered_for_one_class_still_holds_for_the_others():
+    host = hosts.dense(more="bar = Constant<value = float {0.5}>() is_good = Greater(found, bar)")
+    feeds = crowd(1, 30, classes=3)
+    found = run(replaced(host, class_thresholds={1: 0.2}, max_detections=99), **feeds)["found"]
+    options = {"score_threshold": 0.5, "class_thresholds": {1: 0.2}}
+    assert_allclose(found, expected(feeds["boxes"][0], feeds["scores"][0], **options)[2], rtol=1e-5)
 
 
 def test_a_filter_after_the_node_follows_a_lower_threshold():
@@ -161,12 +190,13 @@ def test_a_filter_after_the_node_follows_a_lower_threshold():
         assert_allclose(found, expected(**feeds, score_threshold=threshold)[2], rtol=1e-5)
 
 
-def test_a_tunable_threshold_reaches_the_hosts_filter():
-    model = replaced(hosts.batched(), tunable=True, max_detections=60)
-    feeds = labelled_crowd()
+@pytest.mark.parametrize("own", [None, {1: 0.05}])
+def test_a_tunable_threshold_reaches_the_hosts_filter(own):
+    model = replaced(hosts.batched(), tunable=True, max_detections=60, class_thresholds=own)
+    feeds, fixed = labelled_crowd(), {"score_threshold": 0.2, "class_thresholds": own}
     for tuned in ({}, {"score_threshold": 0.02, "sigma": 20}):
         inputs = {name: np.float32([value]) for name, value in tuned.items()}
-        wanted = expected(feeds["boxes"], by_label(feeds), **({"score_threshold": 0.2} | tuned))
+        wanted = expected(feeds["boxes"], by_label(feeds), **(fixed | tuned))
         assert_allclose(run(model, **feeds, **inputs)["found"], wanted[2], rtol=1e-5)
 
 

@@ -114,13 +114,19 @@ def test_a_node_inside_a_loop(gathers_inside):
     assert_allclose(outputs["found"], np.concatenate([scores for *_, scores in wanted]), rtol=1e-5)
 
 
-def test_a_node_inside_a_function():
+@pytest.mark.parametrize("wrong_shapes", [False, True])
+def test_a_node_inside_a_function(wrong_shapes):
     model = hosts.host(
         "(float[N,4] boxes, float[N] scores) => (float[M] found)",
         "kept = local.nms(boxes, scores) found = Gather(scores, kept)",
         functions=f"""<domain: "local", opset_import: ["" : 17]> nms (x, y) => (z) {{
             {hosts.CONSTANTS} {hosts.one_class("x", "y", "z")} }}""",
     )
+    if wrong_shapes:  # onnxscript declares a plain FLOAT as a scalar
+        model.ir_version = 10
+        model.functions[0].value_info.extend(
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []) for name in "br"
+        )
     feeds = crowd(30)
     assert_allclose(run(replaced(model), **feeds)["found"], expected(**feeds)[2], rtol=1e-5)
 

@@ -55,10 +55,10 @@ def own_settings(node: ir.Node) -> dict[str, Any]:
     return settings
 
 
-def open_settings(node: ir.Node) -> dict[str, str]:
-    """The options that a node takes at run time, each with the name of the value that it reads."""
+def open_settings(node: ir.Node) -> dict[str, ir.Value]:
+    """The options that a node takes at run time, each with the value that it reads."""
     return {
-        option: operand(node, slot).name or ""
+        option: operand(node, slot)
         for option, slot in _SETTING_INPUTS.items()
         if optional_input(node, slot)
         and scalar(node.inputs[slot]) is None

@@ -154,7 +154,8 @@ def _pick_labelled(
     if labels is not None and settings.classes is not None:
         gaps = op.Abs(labels - constant(settings.classes, np.float32).column())  # [wanted, N]
         scores = scores * indicator(gaps.min(0) < 0.5)
-    at = positions_of(scores > threshold)  # [1, n]
+    floors = threshold if labels is None else settings.floors(labels)
+    at = positions_of(scores > floors)  # [1, n]
     corners = op.Gather(boxes.reshape(-1, 4), at.flat()).transposed()  # [4, n]
     label = at.to(FLOAT) * 0 if labels is None else labels.take(at)
     candidates = Candidates.of(at.to(FLOAT), scores.take(at), corners, label)

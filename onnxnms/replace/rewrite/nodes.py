@@ -110,13 +110,24 @@ def _arrival(plan: Plan, is_alone: bool) -> Literal["all", "some", "shared", "no
 
 def _rewrite_surroundings(plan: Plan, tunable: Mapping[str, ir.Value], editor: Editor) -> None:
     for each in plan.filters:
-        _set_limit(each, tunable.get("score_threshold", plan.options.score_threshold), editor)
+        _set_limit(each, _lowest_threshold(plan, tunable, each.node, editor), editor)
     for cap in plan.caps:
         _set_limit(cap, plan.options.max_detections, editor)
     for sort in plan.wiring.resorts if plan.drops_sort_by_class else ():
         zero, one = (editor.constant(sort, np.array(number, np.int64)) for number in (0, 1))
         count = editor.add(sort, "Squeeze", [sort.inputs[1]])
         sort.outputs[1].replace_all_uses_with(editor.add(sort, "Range", [zero, count, one]))
+
+
+def _lowest_threshold(
+    plan: Plan, tunable: Mapping[str, ir.Value], reader: ir.Node, editor: Editor
+) -> float | ir.Value:
+    if not tunable:
+        return plan.lowest_threshold
+    if not (own := plan.options.class_thresholds):
+        return tunable["score_threshold"]
+    least = editor.constant(reader, np.array([min(own.values())], np.float32))
+    return editor.add(reader, "Min", [tunable["score_threshold"], least])
 
 
 def _set_limit(limit: Limit, number: float | ir.Value, editor: Editor) -> None:

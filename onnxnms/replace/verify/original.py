@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.scopes import inline_functions, required_inputs
+from onnxnms.replace.find import nms_nodes
 from onnxnms.replace.verify.instruments import Instrumented, MissingValueError
 from onnxnms.runtime import Session
 from onnxnms.spec.manifest import SiteRecord
@@ -26,9 +26,8 @@ class OriginalSites:
     def __init__(
         self, model: ir.Model, sites: Sequence[SiteRecord], open_session: Callable[..., Session]
     ) -> None:
-        inner = (node for function in model.functions.values() for node in function.all_nodes())
-        if any("NonMaxSuppression" in node.op_type for node in inner):
-            model = InlinePass()(model.clone()).model  # as patching did
+        if any(nms_nodes(function.graph) for function in model.functions.values()):
+            inline_functions(model := model.clone())  # as patching did
         self._sites, self._watched = sites, Instrumented(model)
         try:
             for number, site in enumerate(sites):

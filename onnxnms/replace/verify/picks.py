@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.reference import Candidates, Predictions, find_candidates
+from onnxnms.reference import Candidates, Predictions, find_candidates, score_floor, score_floors
 from onnxnms.spec.manifest import SiteRecord
 from onnxnms.spec.records import Array
 from onnxnms.verification.replay import replay
@@ -35,7 +35,7 @@ def check_picks(site: SiteRecord, values: Mapping[str, Array]) -> Iterator[Picke
     for name in (name for name, size in sizes.items() if values[name].size != size):
         yield _failed(f"{name!r} does not fit scores of shape {list(scores.shape)}")
         return
-    boxes = _corners(values[site.boxes].reshape(batch, count, 4), site)
+    boxes = as_corners(values[site.boxes].reshape(batch, count, 4), site)
     labels = values[site.labels].reshape(batch, count) if site.labels else None
     picks, decayed = values[site.picks].astype(np.int64), values[site.decayed]
     every_pick, every_score = (values[name] for name in site.uncapped or (site.picks, site.decayed))
@@ -57,7 +57,7 @@ def _failed(problem: str) -> Picked:
     return Picked(Tally(images=1, problems=(problem,)), np.zeros(0), np.zeros(0))
 
 
-def _corners(boxes: Array, site: SiteRecord) -> Array:
+def as_corners(boxes: Array, site: SiteRecord) -> Array:
     if site.box_coding == "centre_size":
         centre, half = boxes[..., :2], boxes[..., 2:] / 2
         return np.concatenate([centre - half, centre + half], axis=-1)
@@ -68,11 +68,15 @@ def _candidates(site: SiteRecord, boxes: Array, scores: Array, labels: Array | N
     """boxes [N, 4], scores [C, N] and labels [N]."""
     is_background = np.arange(len(scores)) == site.background
     predictions = Predictions(boxes, np.where(is_background, 0, scores.T))
-    wanted = site.options.classes
-    candidates = find_candidates(predictions, site.options.replace(classes=None))
+    # The options that name classes wait until the labels are known.
+    options = site.options
+    lowest = {"classes": None, "class_thresholds": None, "score_threshold": score_floor(options)}
+    candidates = find_candidates(predictions, options.replace(**lowest))
     if labels is not None:
         candidates = candidates._replace(classes=labels[candidates.anchors].astype(np.int64))
-    is_wanted = np.isin(candidates.classes, wanted) if wanted else slice(None)
+    is_wanted = candidates.scores > score_floors(options, candidates.classes)
+    if options.classes:
+        is_wanted &= np.isin(candidates.classes, options.classes)
     return Candidates(*(part[is_wanted] for part in candidates))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from onnxnms.reference import score_floor
+from onnxnms.reference import score_floor, score_floors
 from onnxnms.runtime.feeds import OPEN_SIZE
 from onnxnms.spec.layouts import TensorSpec
 from onnxnms.spec.manifest import SiteRecord
@@ -13,6 +13,7 @@ from onnxnms.spec.records import Array
 # How many candidates each scene has. A crowded one passes the usual caps of 100 and 300.
 _SCENES = {"crowded": 700, "sparse": 24, "tied": 90, "blank": 0}
 _BOXES_PER_PILE = 6
+_LEAST_MARGINAL = 1e-6  # stands in for the threshold 0
 _MOST_CLASSES = 4096  # a scene's scores are dense
 
 
@@ -25,20 +26,29 @@ def planted_scores(site: SiteRecord) -> Iterator[tuple[str, Array]]:
 
 
 def site_inputs(site: SiteRecord) -> Iterator[tuple[str, dict[str, Array]]]:
-    """What enters a site, by name. One more scene has no boxes at all."""
+    """What enters a site, by name.
+
+    Two more scenes come here: one of scores around each class's threshold, and one of no boxes.
+    """
     rng = np.random.default_rng(0)
     batch = 1 if site.one_image else 2
-    wanted = [int(label) for label in site.options.classes or () if int(label) < _MOST_CLASSES]
-    usual = np.array([*wanted[:2], *wanted[-1:], 0, 1, 2])
+    named = (site.options.classes or (), tuple(site.options.class_thresholds or ()))
+    chosen = [int(label) for labels in named for label in (*labels[:2], *labels[-1:])]
+    usual = np.array([*(label for label in chosen if label < _MOST_CLASSES), 0, 1, 2])
     class_count = usual.max() + 1 if site.has_class_axis else 1
-    for scene, count in (_SCENES | {"blank": 50, "empty": 0}).items():
+    for scene, count in (_SCENES | {"blank": 50, "marginal": 48, "empty": 0}).items():
         pile = np.arange(count) // _BOXES_PER_PILE
         labels = rng.choice(usual, (batch, count))
         labels = np.where(rng.random((batch, count)) < 0.8, labels[:, pile], labels)
         shape = (batch, class_count, count)
         is_scored = rng.random(shape) < 0.1 if site.has_class_axis else np.ones(shape, bool)
         is_scored |= labels[:, None] == np.arange(class_count)[:, None]
-        scores = _scores(site, scene, shape, rng) * is_scored * (scene != "blank")
+        scores = _scores(site, scene, shape, rng)
+        if scene == "marginal":
+            classes = labels[:, None] if site.labels else np.arange(class_count)[:, None]
+            floors = np.maximum(score_floors(site.options, classes), _LEAST_MARGINAL)
+            scores = floors * rng.uniform(0.9, 1.1, shape)
+        scores = scores * is_scored * (scene != "blank")
         inputs = {site.boxes: _boxes(site, batch, pile, rng), site.scores: scores}
         inputs |= {site.labels: labels} if site.labels else {}
         yield scene, {name: values.astype(np.float32) for name, values in inputs.items()}
@@ -66,7 +76,8 @@ def _scores(
     floor = score_floor(site.options)
     shares = rng.choice([0.9, 0.9, 0.5], shape) if scene == "tied" else rng.uniform(0.01, 1, shape)
     # Scores past 1 leave room for a decay above a high threshold.
-    return (floor + (max(1, 3 * floor) - floor) * shares).astype(np.float32)
+    ceiling = max(1, 3 * site.options.score_threshold, 3 * floor)
+    return (floor + (ceiling - floor) * shares).astype(np.float32)
 
 
 def _boxes(site: SiteRecord, batch: int, pile: Array, rng: np.random.Generator) -> Array:
