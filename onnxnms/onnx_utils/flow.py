@@ -14,6 +14,10 @@ RESHAPES = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsq
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
 # Each of these only moves or chooses the elements of its first input.
 VIEWS = RESHAPES | GATHERS | {"Compress", "Slice", "Split", "Transpose"}
+LAYERS = frozenset(
+    {"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "RoiAlign"}
+    | {"QLinearConv", "QLinearMatMul"}
+)
 
 # The inputs whose elements arrive unchanged in the output.
 _DATA_INPUTS = {

@@ -12,11 +12,6 @@ from onnxnms.replace.find.readers import find_readers
 from onnxnms.replace.find.shift import find_shift
 from onnxnms.replace.sites import Filter, Limit, Site, Wiring
 
-_LAYERS = frozenset(
-    {"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "RoiAlign"}
-    | {"QLinearConv", "QLinearMatMul"}
-)
-
 
 def find_sites(model: ir.Model) -> list[Site]:
     """All of the host's NMS nodes, those in subgraphs, functions and other domains too."""
@@ -109,7 +104,7 @@ def _settings(
 
 
 def _role(after: Collection[ir.Value], node: ir.Node, reaches_outputs: bool) -> str:
-    layers = [value for value in after if flow.op_of(value) in _LAYERS]
+    layers = [value for value in after if flow.op_of(value) in flow.LAYERS]
     followers = (flow.maker(value) for value in after if value.producer() not in (None, node))
     if later := [flow.operand(each, 1) for each in followers if nodes.is_known(each)]:
         scored_by = flow.upstream(later)

@@ -32,15 +32,15 @@ class Instrumented:
 
     def watch(self, number: int, site: SiteRecord, names: Sequence[str]) -> None:
         """Make these values outputs, also from inside If and Loop nodes."""
-        graph = self._graph_of(site)
-        values = [self._planted.get(value, value) for value in self._find(names, graph)]
-        shapes = [self._add(graph, "Shape", value) for value in values]
-        ranks = [self._add(graph, "Shape", shape) for shape in shapes]
+        graph = self.graph_of(site)
+        values = [self._planted.get(value, value) for value in self.find(names, graph)]
+        shapes = [self.add(graph, "Shape", value) for value in values]
+        ranks = [self.add(graph, "Shape", shape) for shape in shapes]
         elements = [self._flat_floats(graph, value) for value in values]
         sizes = itertools.chain(*zip(ranks, shapes, strict=True))
         outputs = []
         for parts, dtype in ((sizes, INT64), (elements, FLOAT)):
-            joined = self._add(graph, "Concat", *parts, axis=0)
+            joined = self.add(graph, "Concat", *parts, axis=0)
             joined.type, joined.shape = ir.TensorType(dtype), ir.Shape([None])
             lifted = self._scopes.lift(joined, self.model.graph, dtype)
             self.model.graph.outputs.append(lifted)
@@ -65,9 +65,9 @@ class Instrumented:
         The host's best scores lie on neighbouring boxes, even in a picture of nothing. Where the
         site wants only some classes, they go to one of those.
         """
-        graph, wanted = self._graph_of(site), _a_wanted_class(site)
+        graph, wanted = self.graph_of(site), _a_wanted_class(site)
         for name, dtype in {**site.filtered, site.scores: "float32"}.items():
-            (scores,) = self._find([name], graph)
+            (scores,) = self.find([name], graph)
             if scores not in self._planted:
                 favoured = wanted if site.has_class_axis and name == site.scores else None
                 readers = scores.uses()
@@ -75,13 +75,13 @@ class Instrumented:
                 for node, slot in readers:
                     node.replace_input_with(slot, self._planted[scores])
         if site.labels and wanted is not None:
-            (labels,) = self._find([site.labels], graph)
+            (labels,) = self.find([site.labels], graph)
             readers = tuple(
                 use for use in labels.uses() if (use.node.name or "").startswith(PREFIX)
             )
             value = ir.tensor(np.array([wanted], np.float32))
-            sizes = self._add(graph, "Shape", labels)
-            self._planted[labels] = self._add(graph, "ConstantOfShape", sizes, value=value)
+            sizes = self.add(graph, "Shape", labels)
+            self._planted[labels] = self.add(graph, "ConstantOfShape", sizes, value=value)
             for node, slot in readers:
                 node.replace_input_with(slot, self._planted[labels])
         self.model.graph.sort()
@@ -91,19 +91,19 @@ class Instrumented:
         graph = ir.Graph([], [], nodes=[], opset_imports={"": self.model.opset_imports[""]})
         graph.name = "sites"
         for number, site in enumerate(sites):
-            home = self._graph_of(site)
-            outputs = self._find([site.picks, site.decayed, *(site.uncapped or ())], home)
+            home = self.graph_of(site)
+            outputs = self.find([site.picks, site.decayed, *(site.uncapped or ())], home)
             ranks = {site.boxes: 3, site.scores: 3} | ({site.labels: 2} if site.labels else {})
             inputs = {
                 old: ir.val(input_name(number, name), FLOAT, [None] * rank)
-                for (name, rank), old in zip(ranks.items(), self._find(ranks, home), strict=True)
+                for (name, rank), old in zip(ranks.items(), self.find(ranks, home), strict=True)
             }
             graph.inputs.extend(inputs.values())
             _move_nodes(outputs, inputs, home, graph)
             graph.outputs.extend(outputs)
         return ir.Model(graph, ir_version=max(self.model.ir_version, 4))
 
-    def _graph_of(self, site: SiteRecord) -> ir.Graph:
+    def graph_of(self, site: SiteRecord) -> ir.Graph:
         """Where our nodes stand or, in an original, the node that they replace."""
         for node in self.model.graph.all_nodes():
             is_site = site.node in (node.name, node.outputs[0].name) and not bodies(node)
@@ -113,7 +113,7 @@ class Instrumented:
                 return node.graph
         raise MissingValueError(site.node)
 
-    def _find(self, names: Collection[str], graph: ir.Graph) -> list[ir.Value]:
+    def find(self, names: Collection[str], graph: ir.Graph) -> list[ir.Value]:
         values: dict[str, ir.Value] = {}
         for scope in reversed(self._scopes.around(graph)):
             values |= ir.convenience.create_value_mapping(scope, include_subgraphs=False)
@@ -128,7 +128,7 @@ class Instrumented:
         assert graph is not None
 
         def add(op_type: str, *inputs: ir.Value | Array, **attributes: Any) -> ir.Value:
-            return self._add(graph, op_type, *inputs, **attributes)
+            return self.add(graph, op_type, *inputs, **attributes)
 
         ranking = scores
         if favoured is not None:  # scores [B, C, N]
@@ -152,17 +152,17 @@ class Instrumented:
         return add("Cast", add("Reshape", changed, sizes), to=int(ir.DataType.from_numpy(dtype)))
 
     def _flat_floats(self, graph: ir.Graph, value: ir.Value) -> ir.Value:
-        floats = self._add(graph, "Cast", value, to=int(FLOAT))
-        return self._add(graph, "Reshape", floats, np.array([-1]))
+        floats = self.add(graph, "Cast", value, to=int(FLOAT))
+        return self.add(graph, "Reshape", floats, np.array([-1]))
 
-    def _add(
+    def constant(self, graph: ir.Graph, array: Array) -> ir.Value:
+        return self.add(graph, "Constant", value=ir.tensor(array))
+
+    def add(
         self, graph: ir.Graph, op_type: str, *inputs: ir.Value | Array, **attributes: Any
     ) -> ir.Value:
         """Append a node, and return its last output."""
-        values = [
-            x if isinstance(x, ir.Value) else self._add(graph, "Constant", value=ir.tensor(x))
-            for x in inputs
-        ]
+        values = [x if isinstance(x, ir.Value) else self.constant(graph, x) for x in inputs]
         name = f"{OURS}{next(self._serials)}"
         outputs = [ir.Value(name=f"{name}.{i}") for i in range(attributes.pop("num_outputs", 1))]
         graph.append(ir.node(op_type, values, attributes, outputs=outputs, name=name))

@@ -1,0 +1,216 @@
+"""A copy of a host whose NMS picks random anchors of random classes, whatever the picture."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxnms.onnx_utils import flow
+from onnxnms.onnx_utils.scopes import Scopes, graph_of
+from onnxnms.replace.find import trace_sites
+from onnxnms.replace.find.filters import filters_on
+from onnxnms.replace.plan import Plan
+from onnxnms.replace.rewrite.journal import restore
+from onnxnms.replace.sites import MMCV_SOFT_NMS, STANDARD_NMS, Wiring
+from onnxnms.replace.verify.instruments import FLOAT, Instrumented
+from onnxnms.replace.verify.picks import as_corners, value_names
+from onnxnms.runtime import open_session
+from onnxnms.runtime.inputs import made_up_input
+from onnxnms.spec.layouts import Preprocessing
+from onnxnms.spec.manifest import PREFIX, Manifest, SiteRecord
+from onnxnms.spec.options import Options
+from onnxnms.spec.records import Array
+
+PICKS = 41  # for each image; a count that no other axis of an output is likely to have
+# Nothing is suppressed, and planted scores, which lie between 0.5 and 1, all pass.
+_OPTIONS = Options(method="hard", iou_threshold=1, score_threshold=0.25, max_detections=PICKS)
+_HOSTS_OWN_USE = {"iou_threshold": 0.99, "score_threshold": 0.25, "max_detections": PICKS}
+_FEW_CLASSES = 5
+
+
+class Picks(NamedTuple):
+    """What is known of n picks."""
+
+    scores: Array
+    boxes: Array  # [n, 4]: corners as the NMS sees them, in any unit, with x or y first
+    classes: Array  # NaN where the NMS sees none
+    images: Array
+
+
+class Trace(NamedTuple):
+    """One run."""
+
+    outputs: dict[str, Array]  # the host's
+    picks: Picks
+    entering: Array  # [N, 4]: the first image's boxes at the first NMS, in the host's order
+    resized: list[tuple[int, int]]  # each width and height that the host gives the picture
+
+
+class Tracer:
+    def __init__(self, model: ir.Model, manifest: Manifest, preprocessing: Preprocessing) -> None:
+        from onnxnms.replace.rewrite.nodes import rewrite  # onnxscript is slow to load
+
+        # The file's own options could hide a part, as one class or one row would.
+        restore(host := model.clone(), manifest)
+        wirings = [each for each in trace_sites(host) if _is_final(each) or _is_mmcv(each)]
+        picked = flow.downstream([v for w in wirings for v in w.node.outputs], Scopes(host.graph))
+        self.picked_outputs = [value.name or "" for value in host.graph.outputs if value in picked]
+        self.pools_regions = any(flow.op_of(value) == "RoiAlign" for value in picked)
+        self.setting_inputs = {
+            source.name or "": option
+            for wiring in wirings
+            for option, value in wiring.open_settings.items()
+            if (source := flow.behind(value, flow.RESHAPES)).is_graph_input()
+        }
+        sites = rewrite(host, list(map(_plan, wirings)), is_alone=True)[0] if wirings else ()
+        self._sites = [site for site, each in zip(sites, wirings, strict=True) if _is_final(each)]
+        self._output_names = [value.name or "" for value in host.graph.outputs]
+
+        assert manifest.image is not None
+        self._feeds = made_up_input(host, manifest.image, preprocessing).feeds
+        for name in self.setting_inputs.keys() & self._feeds.keys():
+            number = _HOSTS_OWN_USE[self.setting_inputs[name]]
+            self._feeds[name] = np.full_like(self._feeds[name], number)
+        lengths = dict(
+            zip(manifest.image.axes, self._feeds[manifest.image.name].shape, strict=True)
+        )
+        self.batch, self.size = lengths.get("B", 1), (lengths["W"], lengths["H"])
+
+        self._copy, self._seeds = Instrumented(host), itertools.count(1)
+        self._resized = self._expose_resizing(manifest.image.name)
+        self._scramble(sites)
+        for number, site in enumerate(self._sites):
+            self._copy.watch(number, site, [n for n in value_names(site) if n != site.scores])
+        self._copy.model.graph.sort()
+
+    def runs(self) -> Iterator[Trace]:
+        """Each run has other picks. A host with no final NMS has no runs."""
+        session = open_session(self._copy.model, threads=1)
+        while self._sites:
+            outputs = session(self._feeds)
+            seen = [
+                (site, values)
+                for number, site in enumerate(self._sites)
+                for values in self._copy.seen(number, outputs)
+            ]
+            if not seen:
+                return
+            # Where each image has its own node, or its own turn of a Loop, they come in order.
+            images = np.arange(len(seen)) * self.batch // len(seen)
+            picks = [_picks(*each, image) for each, image in zip(seen, images, strict=True)]
+            sizes = [[n for n in outputs[name][::-1].tolist() if n > 4] for name in self._resized]
+            yield Trace(
+                {name: outputs[name] for name in self._output_names},
+                Picks(*map(np.concatenate, zip(*picks, strict=True))),
+                _entering(*seen[0])[0],
+                [(size[0], size[1]) for size in sizes if len(size) == 2],
+            )
+
+    def _expose_resizing(self, picture: str) -> list[str]:
+        """Make outputs of the shapes of the picture after each Resize before the first layer."""
+        graph = self._copy.model.graph
+
+        def step(value: ir.Value) -> list[ir.Value]:
+            readers = (node for node, slot in value.uses() if slot == 0 and node.graph is graph)
+            return [node.outputs[0] for node in readers if node.op_type not in flow.LAYERS]
+
+        early = flow.closure(self._copy.find([picture], graph), step)
+        shapes = [self._copy.add(graph, "Shape", v) for v in early if flow.op_of(v) == "Resize"]
+        graph.outputs.extend(shapes)
+        return [shape.name or "" for shape in shapes]
+
+    def _scramble(self, sites: tuple[SiteRecord, ...]) -> None:
+        """Take every choice that the host makes by its scores out of its hands."""
+        copy = self._copy
+        scores = [copy.find([site.scores], copy.graph_of(site))[0] for site in sites]
+        tested = [v for site in sites for v in copy.find(site.filtered, copy.graph_of(site))]
+        before = flow.ancestors(scores)
+        nodes = [n for n in copy.model.graph.all_nodes() if not (n.name or "").startswith(PREFIX)]
+        for limit in (each.limit for each in filters_on(tested)):
+            ((node, slot),) = limit.uses
+            lowest = np.full(limit.shape, -1, limit.dtype.numpy())
+            node.replace_input_with(slot, copy.constant(graph_of(node), lowest))
+        for node in nodes:
+            if node.op_type == "ArgMax":
+                node.replace_input_with(0, self._first_few(node))
+            elif node.op_type == "TopK" and node in before:
+                node.replace_input_with(0, self._evenly_spread(node))
+            elif node.op_type == STANDARD_NMS and node in before:  # proposals keep their order
+                ones = ir.tensor(np.ones(1, np.float32))
+                shape = copy.add(graph_of(node), "Shape", flow.operand(node, 1))
+                node.replace_input_with(
+                    1, copy.add(graph_of(node), "ConstantOfShape", shape, value=ones)
+                )
+        share = 2 * PICKS * self.batch / max(len(sites), 1)
+        # From before any reshaping, since a host that blends its boxes reads the scores there.
+        for value in dict.fromkeys(flow.behind(each, flow.RESHAPES - {"Cast"}) for each in scores):
+            readers, planted = value.uses(), self._planted(value, share)
+            for node, slot in readers:
+                node.replace_input_with(slot, planted)
+
+    def _first_few(self, node: ir.Node) -> ir.Value:
+        """For an ArgMax. With few classes they repeat, which tells them from an anchor's number."""
+        graph, axis = graph_of(node), node.attributes.get_int("axis", 0)
+        bounds = (np.array([number]) for number in (0, _FEW_CLASSES, axis))
+        return self._copy.add(graph, "Slice", self._random(graph, flow.operand(node)), *bounds)
+
+    def _evenly_spread(self, node: ir.Node) -> ir.Value:
+        """For a TopK: about K ones among zeros. It takes equal values in their order."""
+        graph, values, add = graph_of(node), flow.operand(node), self._copy.add
+        axis = np.array(node.attributes.get_int("axis", -1))
+        length = add(graph, "Gather", add(graph, "Shape", values), axis)
+        chosen = self._some(graph, values, flow.operand(node, 1), length)
+        return add(graph, "Cast", chosen, to=int(flow.dtype_of(values) or FLOAT))
+
+    def _planted(self, scores: ir.Value, count: float) -> ir.Value:
+        """About `count` random scores among zeros."""
+        graph, add = scores.graph, self._copy.add
+        assert graph is not None
+        chosen = self._some(graph, scores, np.array(count), add(graph, "Size", scores))
+        values = add(graph, "Where", chosen, self._random(graph, scores, 0.5), np.zeros((), "f4"))
+        return add(graph, "Cast", values, to=int(flow.dtype_of(scores) or FLOAT))
+
+    def _some(
+        self, graph: ir.Graph, like: ir.Value, count: ir.Value | Array, among: ir.Value
+    ) -> ir.Value:
+        add = self._copy.add
+        chance = add(graph, "Div", *(add(graph, "Cast", n, to=int(FLOAT)) for n in (count, among)))
+        return add(graph, "Less", self._random(graph, like), chance)
+
+    def _random(self, graph: ir.Graph, like: ir.Value, low: float = 0.0) -> ir.Value:
+        seed = float(next(self._seeds))
+        return self._copy.add(
+            graph, "RandomUniformLike", like, dtype=int(FLOAT), low=low, seed=seed
+        )
+
+
+def _is_final(wiring: Wiring) -> bool:
+    return wiring.site.role == "final" and wiring.reaches_outputs
+
+
+def _is_mmcv(wiring: Wiring) -> bool:
+    return wiring.site.operator == MMCV_SOFT_NMS
+
+
+def _plan(wiring: Wiring) -> Plan:
+    options = _OPTIONS.replace(max_detections=min(PICKS, wiring.fixed_rows or PICKS))
+    filters = tuple(each.limit for each in wiring.filters_after if each.limit.value > 0.25)
+    return Plan(wiring, options, max_per_class=None, filters=filters, caps=())
+
+
+def _entering(site: SiteRecord, values: dict[str, Array]) -> Array:
+    boxes = as_corners(values[site.boxes], site)
+    return boxes if boxes.ndim == 3 else boxes.reshape(1, -1, 4)
+
+
+def _picks(site: SiteRecord, values: dict[str, Array], first_image: int) -> Picks:
+    boxes = _entering(site, values)
+    images, classes, anchors = values[site.picks].astype(int).T
+    if site.labels:
+        classes = values[site.labels].reshape(boxes.shape[:2])[images, anchors]
+    elif not site.has_class_axis:
+        classes = np.full(len(anchors), np.nan)
+    own_images = images if len(boxes) > 1 else images + first_image
+    return Picks(values[site.decayed], boxes[images, anchors], classes, own_images)
