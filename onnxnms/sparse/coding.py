@@ -1,0 +1,235 @@
+"""The layout of a head's maps, found by trial against the exporter's own decoding.
+
+Random maps go through the host's decoding nodes. Then one field after another is read from the maps
+instead, in each way that might be right, until the reference decodes the same from both.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxnms import reference
+from onnxnms.errors import OnnxNmsError
+from onnxnms.onnx_utils.flow import dtype_of
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.walk import values_by_name
+from onnxnms.runtime import open_session
+from onnxnms.sparse.decoder import float_decoder
+from onnxnms.sparse.maps import Survey, maps_before
+from onnxnms.sparse.rounded import Measured, measure
+from onnxnms.spec.layouts import Grid, Head, TensorSpec
+from onnxnms.spec.records import Array
+from onnxnms.verification.raw import RawBatch
+
+# The error that the exporter's own decoding may have, as a share of a value plus its range.
+_FLOAT32_ERROR, _FLOAT16_ERROR, _INT8_ERROR = 1e-5, 2e-3, 2e-2
+
+Changes = dict[str, Any]
+_POINT_CODINGS: tuple[Changes, ...] = (
+    {"coding": "cell_offsets", "scale": 2},  # YOLOv8 and YOLO11
+    {"coding": "cell_offsets", "offset": 0.5},  # YOLO26
+    {"coding": "prior_offsets"},  # YOLOv5-face
+)
+
+
+class _Coding(NamedTuple):
+    field: Changes
+    grid: Changes = {}
+
+
+def head_at_maps(host: ir.Model, head: Head, run: Survey) -> tuple[Head, dict[str, Measured]]:
+    """The same head, read at its last convolutions, and the fields with rounded constants."""
+    for key in ("labels", "sizes", "priors", "row_anchors", "own_resize"):
+        if getattr(head.layout, key):
+            raise unsupported(f"its layout has {key}")
+    values = values_by_name(host.graph)
+    levels = maps_before([values[name] for name in head.layout.tensor_names], run)
+    if len({len(maps) for maps in levels.values()}) != 1:
+        raise unsupported("its outputs do not come from the same convolutions at every level")
+    trial = _Trial(host, head, levels, run)
+    inexact = [key for key in head.layout.fields if not trial.read_from_maps(key)]
+
+    def opened(spec: TensorSpec) -> TensorSpec:
+        sides = spec.shape[2:] if head.input_size else (None, None)
+        return spec.replace(shape=(head.batch, spec.shape[1], *sides))
+
+    layout = trial.head.layout.replace(axes="BCHW")
+    tensors = [opened(trial.head.spec(name)) for name in layout.tensor_names]
+    maps = Head(layout=layout, tensors=tuple(tensors), image=head.image)
+    rounded = {}
+    for key in inexact:
+        if not (measured := measure(key, maps, head, functools.partial(trial.decode, key))):
+            raise _unknown_coding(key)
+        rounded[key] = measured
+    return maps, rounded
+
+
+def unsupported(reason: str) -> OnnxNmsError:
+    return OnnxNmsError(
+        f"sparse_head cannot read this head at its last convolutions: {reason}; "
+        "patch it without sparse_head"
+    )
+
+
+def _unknown_coding(key: str) -> OnnxNmsError:
+    return unsupported(f"its {key} values are decoded in a way that no layout describes")
+
+
+class _Trial:
+    def __init__(
+        self, host: ir.Model, head: Head, levels: Mapping[int, list[ir.Value]], run: Survey
+    ) -> None:
+        specs = [_spec(value, run) for maps in levels.values() for value in maps]
+        decoder, is_quantised = float_decoder(host, specs, head.layout.tensor_names)
+        self._session = open_session(decoder)
+        fed = [value.name or "" for value in required_inputs(decoder.graph)]
+        self._fed = {name: run.feeds.get(name) for name in fed}
+        self._specs, self._size, self._outputs = specs, run.size, head
+        is_narrow = any(spec.dtype == "float16" for spec in (*specs, *head.tensors))
+        self._tolerance = (
+            _INT8_ERROR if is_quantised else _FLOAT16_ERROR if is_narrow else _FLOAT32_ERROR
+        )
+        self._tensors = self._decoded(self._random_maps(spread=3))
+        self._expected = self._predictions(head, self._tensors)
+        # For each place in the order of a level's maps, that map at every level.
+        self._pyramids = [
+            [v.name or "" for v in maps] for maps in zip(*levels.values(), strict=True)
+        ]
+
+        cells = sum(math.prod(run.shapes[maps[0]][2:]) for maps in levels.values())
+        self._per_cell, spare = divmod(len(self._expected.scores), cells)
+        if spare or not self._per_cell:
+            raise unsupported("its levels differ in their anchors per cell")
+        grid = head.layout.grid or Grid(strides=tuple(levels), anchors_per_cell=self._per_cell)
+        if head.layout.grid and grid.order == "cell" and self._per_cell > 1:
+            raise unsupported("it interleaves the several anchors of a cell")
+        known = {spec.name: spec for spec in (*head.tensors, *specs)}
+        layout = head.layout.replace(grid=grid.replace(order="plane"))
+        try:
+            self.head = head.replace(layout=layout, tensors=tuple(known.values()))
+        except OnnxNmsError:
+            raise unsupported("its maps do not lie on a grid of the picture") from None
+
+    def read_from_maps(self, key: str) -> bool:
+        """Return whether the best reading is exact, and not merely near."""
+        best, least = self.head, math.inf
+        for head in self._readings(key):
+            if (error := self._error(head)) < least:
+                best, least = head, error
+            if least <= _FLOAT16_ERROR:  # no rival comes as near
+                break
+        if least > _INT8_ERROR:
+            raise _unknown_coding(key)
+        self.head, self._expected = best, self._predictions(best, self._tensors)
+        return least <= self._tolerance
+
+    def decode(self, key: str, values: Array) -> Array:
+        """What the host makes of one field's values [N, channels] in the maps."""
+        maps, field = self._random_maps(spread=0), self.head.layout.fields[key]
+        RawBatch(self.head, maps, self._size).write(field, 0, np.arange(len(values)), values)
+        outputs = RawBatch(self._outputs, self._decoded(maps), self._size)
+        return outputs.read(self._outputs.layout.fields[key], 0)
+
+    def _readings(self, key: str) -> Iterator[Head]:
+        layout = self.head.layout
+        assert layout.grid is not None
+        if key == "objectness":  # YOLOv6 fills it with ones
+            yield self.head.replace(layout=layout.replace(objectness=None))
+        for tensors, channels, is_whole in self._places(key):
+            place = {"tensors": tensors, "channels": None if is_whole else channels, "axes": "BCHW"}
+            for coding in self._codings(key, channels[1] - channels[0]):
+                with suppress(OnnxNmsError):  # it does not fit these maps
+                    field, grid = coding.field | place, layout.grid.replace(**coding.grid)
+                    yield self.head.replace(layout=layout.replace(**{key: field}, grid=grid))
+
+    def _places(self, key: str) -> list[tuple[list[str], tuple[int, int], bool]]:
+        """Where a field may lie. Only the box's width can differ from the decoded one's."""
+        head = self._outputs
+        widths = {name: head.field_width(field) or 0 for name, field in head.layout.fields.items()}
+        others = [width for name, width in widths.items() if name not in (key, "box")]
+        chosen = itertools.product(*((0, width) for width in others))
+        margins = sorted(set(map(sum, chosen)))  # the channels that other fields may take
+        places = []
+        for tensors in self._pyramids:
+            total = int(self.head.spec(tensors[0]).shape[1] or 0) // self._per_cell
+            if key == "box":
+                spans = [(before, total - after) for before in margins for after in margins]
+            else:
+                starts = [*margins, *(total - after - widths[key] for after in margins)]
+                spans = [(start, start + widths[key]) for start in starts]
+            fitting = (span for span in dict.fromkeys(spans) if 0 <= span[0] < span[1] <= total)
+            places += [(tensors, span, span == (0, total)) for span in fitting]
+        return sorted(places, key=lambda place: not place[2])  # a map of its own is likeliest
+
+    def _codings(self, key: str, width: int) -> Iterator[_Coding]:
+        own = dict(getattr(self._outputs.layout, key))
+        for activation in dict.fromkeys(["sigmoid", own["activation"]]):
+            yield _Coding(own | {"activation": activation})
+        if key == "scores":
+            yield _Coding(own | {"activation": "softmax"})
+        elif key == "angles":
+            yield _Coding({"activation": "sigmoid", "offset": -0.25, "scale": math.pi})
+        elif key == "keypoints":
+            for changes in _POINT_CODINGS:
+                yield _Coding(own | changes | {"activation": "sigmoid"})
+        elif key == "box" and width % 4 == 0:
+            for offset in (0.5, 0):
+                bins = width // 4 if width > 4 else None
+                coding = "rotated_distances" if self.head.layout.angles else "distances"
+                yield _Coding({"coding": coding, "dfl_bins": bins}, {"offset": offset})
+            if width == 4:
+                yield _Coding({"coding": "cell_offsets"})
+                anchored = {"coding": "yolo_anchors", "activation": "sigmoid"}
+                yield _Coding(anchored, {"priors": self._priors()})
+
+    def _priors(self) -> list[list[list[float]]]:
+        """Where every map holds zeros, a box has the size of its prior."""
+        boxes = self._predictions(
+            self._outputs, self._decoded(self._random_maps(spread=0))
+        ).boxes.reshape(-1, 4)
+        sizes = (boxes[:, 2:] - boxes[:, :2]).astype(np.float32)
+        assert self.head.layout.grid is not None
+        ends = np.cumsum(self.head.layout.grid.level_sizes(*self._size))[:-1]
+        return [level[:: len(level) // self._per_cell].tolist() for level in np.split(sizes, ends)]
+
+    def _random_maps(self, spread: float) -> dict[str, Array]:
+        """Those of one image."""
+        rng, maps = np.random.default_rng(0), {}
+        for spec in self._specs:
+            values = rng.random((1, *(int(size or 0) for size in spec.shape[1:])), np.float32)
+            maps[spec.name] = ((values * 2 - 1) * spread).astype(spec.dtype)
+        return maps
+
+    def _decoded(self, maps: dict[str, Array]) -> dict[str, Array]:
+        """One image's maps, with the raw tensors that the host makes of them."""
+        images = int(self._specs[0].shape[0] or 0)
+        batch = {name: values.repeat(images, axis=0) for name, values in maps.items()}
+        raw = self._session({name: batch.get(name, fed) for name, fed in self._fed.items()})
+        return maps | {name: values[:1] if images > 1 else values for name, values in raw.items()}
+
+    def _predictions(self, head: Head, tensors: Mapping[str, Array]) -> reference.Predictions:
+        return reference.decode(head, tensors, self._size, np.float64)[0]
+
+    def _error(self, head: Head) -> float:
+        found, side = self._predictions(head, self._tensors), max(self._size)
+        errors = [0.0]
+        for name, expected in self._expected._asdict().items():
+            if expected is not None:
+                if (ours := getattr(found, name)).shape != expected.shape:
+                    return math.inf
+                ranges = {"boxes": side, "keypoints": [side, side, 1][: expected.shape[-1]]}
+                errors.append((abs(ours - expected) / (abs(expected) + ranges.get(name, 1))).max())
+        return float(np.nan_to_num(np.max(errors), nan=math.inf))
+
+
+def _spec(value: ir.Value, run: Survey) -> TensorSpec:
+    dtype = dtype_of(value) or ir.DataType.FLOAT
+    if not dtype.is_floating_point():
+        raise unsupported(f"{value.name!r} holds integers, which are decoded as such")
+    return TensorSpec(name=value.name or "", dtype=dtype.numpy().name, shape=run.shapes[value])

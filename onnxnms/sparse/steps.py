@@ -1,0 +1,144 @@
+"""Patching a host with a sparse head, and telling whether that would pay."""
+
+from contextlib import suppress
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from onnxnms.errors import OnnxNmsError, listed, notify
+from onnxnms.onnx_utils.flow import ancestors, maker
+from onnxnms.onnx_utils.walk import values_by_name, weight_bytes
+from onnxnms.patching.frame import without_frame
+from onnxnms.patching.measured_sizes import fix_sizes
+from onnxnms.patching.splice import append_tail
+from onnxnms.runtime import RunError
+from onnxnms.sparse.branches import Branches, Plan, find_branches
+from onnxnms.sparse.coding import head_at_maps, unsupported
+from onnxnms.sparse.maps import Survey, has_quantiser, survey
+from onnxnms.sparse.resize import is_resized, resize
+from onnxnms.sparse.rounded import Measured
+from onnxnms.sparse.table import TABLE, THRESHOLD, table_head, with_own_outputs
+from onnxnms.sparse.undo import keep_only, removed_from
+from onnxnms.spec.layouts import Head
+from onnxnms.spec.manifest import METADATA_KEY, Manifest, SparseRecord
+from onnxnms.spec.options import Options
+from onnxnms.spec.request import Request
+
+# Of a detector's multiplications. Choosing the candidates and gathering their cells cost some too.
+LEAST_SAVING = 0.05
+_LEAST_THRESHOLD = 0.01  # below it, so many anchors are candidates that little is saved
+_MOST_BYTES_FOR_ADVICE = 2**29  # of weights; it takes one more run of the detector
+
+
+def patch_sparsely(host: ir.Model, head: Head, request: Request) -> list[str]:
+    """Patch an unpatched host in place. Return a summary."""
+    from onnxnms.sparse.stage import add_stage  # onnxscript is slow to load
+
+    options, before = request.options.without_frame(), _inlined(host).graph.clone()
+    maps, rounded, run, dropped = _cut_at_maps(host, head)
+    if dropped:
+        notify(f"sparse_head leaves out {listed(dropped)}, which would need the dense head")
+    assert maps.image is not None
+    metadata: dict[str, str] = {}
+    if resizes := is_resized(maps.image, request.input_size):
+        assert request.input_size is not None
+        maps, metadata = resize(host, maps, request.input_size)
+        rounded = {}  # they were those of the old grid
+    maps, original_shapes = fix_sizes(host, maps, request)
+    plan = find_branches(host, maps, options, run)
+    if options.static and plan.saved_share < LEAST_SAVING:
+        plan = _left_dense(host, maps, plan, options, run, resizes)
+
+    dense = with_own_outputs(maps, head, rounded)
+    raw = table_head(dense, [key for key in maps.layout.fields if key in (*plan.sparse, *rounded)])
+    if TABLE in raw.layout.tensor_names:
+        add_stage(host, maps, raw, plan, rounded, options, run)
+    values = values_by_name(host.graph)
+    others = [value for value in host.graph.outputs if value.name not in maps.layout.tensor_names]
+    summary = _summary(host, maps, plan, options)
+    keep_only(host.graph, [*(values[name] for name in raw.layout.tensor_names), *others])
+    removed = removed_from(before, host.graph)
+    record = SparseRecord(layout=head.layout, dense=dense, removed=removed, metadata=metadata)
+    append_tail(host, raw, options, original_shapes)
+    if THRESHOLD in values:
+        values[THRESHOLD].replace_all_uses_with(host.graph.initializers["score_threshold"])
+        keep_only(host.graph, host.graph.outputs)
+    manifest = Manifest.from_metadata(host.metadata_props)
+    assert manifest is not None
+    host.metadata_props[METADATA_KEY] = manifest.replace(sparse=record).to_json()
+    return summary
+
+
+def advice(patched: ir.Model) -> list[str]:
+    """A line for the summary of a plain patch, if a sparse head would pay."""
+    host = without_frame(patched).clone()
+    manifest = Manifest.from_metadata(host.metadata_props)
+    assert manifest is not None
+    options = manifest.options
+    if manifest.kind != "patched" or options.sparse_head or options.keep_raw:
+        return []
+    is_slow_to_ask = weight_bytes(host) > _MOST_BYTES_FOR_ADVICE
+    if is_slow_to_ask or options.score_threshold < _LEAST_THRESHOLD or has_quantiser(host.graph):
+        return []
+    values = values_by_name(host.graph)
+    keep_only(host.graph, [values[name] for name in manifest.host.outputs])
+    with suppress(OnnxNmsError, RunError):
+        maps, _, run, dropped = _cut_at_maps(_inlined(host), manifest.head)
+        share = find_branches(host, maps, options, run).saved_share
+        if share >= LEAST_SAVING and not dropped:
+            return [f"--sparse-head would skip about {share:.0%} of this detector's arithmetic"]
+    return []
+
+
+def _inlined(host: ir.Model) -> ir.Model:
+    return InlinePass()(host).model if host.functions else host  # a function would hide the head
+
+
+def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured], Survey, list[str]]:
+    """Remove the decoding. The last result names the other outputs that went with it."""
+    if head.image is None:
+        raise unsupported("no input takes a picture")
+    run = survey(host, head.image)
+    (maps, rounded), values = head_at_maps(host, head, run), values_by_name(host.graph)
+    ends = [values[name] for name in maps.layout.tensor_names]
+    others = [v for v in host.graph.outputs if v.name not in head.layout.tensor_names]
+    kept = [value for value in others if ancestors([value]).isdisjoint(map(maker, ends))]
+    keep_only(host.graph, [*ends, *kept])
+    return maps, rounded, run, [repr(value.name) for value in others if value not in kept]
+
+
+def _left_dense(
+    host: ir.Model, maps: Head, plan: Plan, options: Options, run: Survey, resizes: bool
+) -> Plan:
+    """A static form that would be no faster is still of use to mend scores or to change a size."""
+    if not resizes and not has_quantiser(host.graph):
+        raise OnnxNmsError(
+            f"with static, a sparse head always runs on max_candidates ({options.max_candidates}) "
+            f"anchors at every level, which skips only {max(plan.saved_share, 0):.0%} of this "
+            "detector's arithmetic and is no faster; lower max_candidates, or drop one of the two"
+        )
+    levels = [Branches([], dict.fromkeys(level.reach, 0)) for level in plan.levels]
+    return Plan((), plan.sparse + plan.dense, levels, {}, 0)
+
+
+def _summary(host: ir.Model, maps: Head, plan: Plan, options: Options) -> list[str]:
+    def names(keys: tuple[str, ...]) -> str:
+        return ", ".join(key.replace("_", " ") for key in keys)
+
+    lines = ["read at the head's last convolutions, without the exporter's decoding"]
+    if plan.sparse:
+        lines.append(
+            f"sparse: {names(plan.sparse)}, which skips {'' if options.static else 'up to '}"
+            f"{plan.saved_share:.0%} of the detector's arithmetic"
+        )
+    if plan.dense:
+        values = values_by_name(host.graph)
+        last = maker(values[maps.layout.fields[plan.dense[0]].tensors[0]])
+        if has_quantiser(ancestors(last.outputs)) and last.op_type != "Conv":
+            reason = "a quantised branch cannot be computed exactly at a few cells"
+        elif options.static:
+            reason = "with static, its fixed number of candidates would cost as much"
+        else:
+            reason = f"the {last.op_type} node {last.name!r} has to run on the whole map"
+        lines.append(f"stays dense: {names(plan.dense)}, since {reason}")
+    return lines

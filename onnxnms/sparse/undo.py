@@ -1,0 +1,123 @@
+"""Keeping the nodes that `sparse_head` takes out of a host, and putting them back.
+
+They are stored in the manifest. The branches' weights are not: those stay in the graph.
+"""
+
+import base64
+from collections.abc import Iterable, Mapping
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from onnxnms.errors import OnnxNmsError
+from onnxnms.onnx_utils.flow import ancestors
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.walk import values_by_name
+from onnxnms.sparse.table import TABLE, keys_in_table
+from onnxnms.spec.manifest import Manifest, SparseRecord
+
+
+def keep_only(graph: ir.Graph, outputs: Iterable[ir.Value]) -> None:
+    """Make these the outputs, and remove the nodes and weights that they do not need."""
+    outputs = list(dict.fromkeys(outputs))
+    graph.outputs.clear()
+    graph.outputs.extend(outputs)
+    needed = ancestors(outputs)
+    dead = [node for node in graph if node not in needed]
+    readers = list(ir.traversal.RecursiveGraphIterator(dead))  # type: ignore[arg-type]
+    read = {value for node in readers for value in node.inputs if value is not None}
+    for node in readers:
+        node.resize_inputs(0)
+    graph.remove(dead)
+    for value in read.difference(outputs):
+        if value.graph is graph and value.is_initializer() and not value.uses():
+            if value.is_graph_input():
+                graph.inputs.remove(value)
+            del graph.initializers[value.name or ""]
+
+
+def removed_from(before: ir.Graph, after: ir.Graph) -> str:
+    """What `after` lacks, as a graph in base64 whose inputs are the values that both have."""
+    left = values_by_name(after)
+    nodes = [node for node in before if not any(value.name in left for value in node.outputs)]
+    weights = [value for name, value in before.initializers.items() if name not in left]
+    for value in weights:  # external ones come inside
+        assert value.const_value is not None
+        value.const_value = ir.tensor(value.const_value.numpy(), name=value.name)
+    readers = ir.traversal.RecursiveGraphIterator(nodes)  # type: ignore[arg-type]
+    read = [value for node in readers for value in node.inputs if value and value.graph is before]
+    shared = (v for v in (*required_inputs(before), *before.outputs, *read) if v.name in left)
+    inputs = dict.fromkeys([*shared, *(value for value in weights if value.is_graph_input())])
+    view = ir.GraphView(list(inputs), before.outputs, nodes=nodes, initializers=weights)
+    return base64.b64encode(ir.serde.serialize_graph(view).SerializeToString()).decode()
+
+
+def restore_dense(host: ir.Model, record: SparseRecord) -> None:
+    """Make a host whose tail has been taken off dense again, in place."""
+    keep_only(host.graph, _put_back(host.graph, record, {}, with_shapes=True))
+    host.metadata_props.update(record.metadata)
+
+
+def with_dense_head(model: ir.Model) -> ir.Model:
+    """A model whose raw tensors are right at every anchor, and that is otherwise the same.
+
+    A model with no sparse branch is returned as it is.
+    """
+    manifest = Manifest.from_metadata(model.metadata_props)
+    if not (manifest and manifest.sparse and TABLE in manifest.head.layout.tensor_names):
+        return model
+    from onnxnms.sparse.stage import add_dense_table  # onnxscript is slow to load
+
+    dense = with_dense_branches(model, manifest)
+    add_dense_table(dense, manifest.sparse.dense, keys_in_table(manifest.head), f"{TABLE}/dense")
+    values = values_by_name(dense.graph)
+    values[TABLE].replace_all_uses_with(values[f"{TABLE}/dense"])
+    keep_only(dense.graph, dense.graph.outputs)
+    values[f"{TABLE}/dense"].name = TABLE
+    dense.graph.sort()
+    return dense
+
+
+def with_dense_branches(model: ir.Model, manifest: Manifest) -> ir.Model:
+    """A copy with the removed nodes beside ours. The caller keeps those that it needs."""
+    assert manifest.sparse is not None
+    copy = model.clone()
+    # The shapes that were stored do not hold if the input's size has been changed.
+    _put_back(copy.graph, manifest.sparse, manifest.host.renamed, with_shapes=False)
+    return copy
+
+
+def _put_back(
+    graph: ir.Graph, record: SparseRecord, renamed: Mapping[str, str], *, with_shapes: bool
+) -> list[ir.Value]:
+    """Return the detector's own outputs."""
+    values = {renamed.get(name, name): value for name, value in values_by_name(graph).items()}
+    try:
+        saved = ir.serde.deserialize_graph(
+            onnx.GraphProto.FromString(base64.b64decode(record.removed))
+        )
+        own = {value: values[value.name or ""] for value in required_inputs(saved)}
+    except (LookupError, ValueError, DecodeError, ir.serde.SerdeError):
+        raise OnnxNmsError(
+            "this model's dense head can no longer be restored, as after another tool has "
+            "rewritten it; give the original"
+        ) from None
+    nodes, weights = list(saved), list(saved.initializers.values())
+    outputs = [own.get(value, value) for value in saved.outputs]
+    listed = [value for value in weights if value.is_graph_input()]  # as old exporters have them
+    for part in (saved.inputs, saved.outputs, saved.initializers):
+        part.clear()
+    for stand_in, value in own.items():
+        stand_in.replace_all_uses_with(value)
+        if with_shapes and not value.is_initializer():
+            value.type, value.shape = stand_in.type, stand_in.shape
+    saved.remove(nodes)
+    graph.extend(nodes)
+    for value in weights:
+        graph.register_initializer(value)
+    graph.inputs.extend(listed)
+    for value in () if with_shapes else (each for node in nodes for each in node.outputs):
+        value.shape = None
+    graph.sort()
+    return outputs

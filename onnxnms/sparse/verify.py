@@ -1,0 +1,209 @@
+"""Verifying a sparse head: the tail as usual, and its raw tensors against the dense branches."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxnms import reference
+from onnxnms.onnx_utils.cut import cut
+from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared_shape
+from onnxnms.onnx_utils.walk import values_by_name
+from onnxnms.runtime import RunError, Session
+from onnxnms.runtime.feeds import make_feeds
+from onnxnms.runtime.inputs import Given, ReadyFeeds, Sources, made_up_input, read_inputs
+from onnxnms.sparse.resize import is_resized, set_input_shape
+from onnxnms.sparse.scenes import border_scenes, painted_gate
+from onnxnms.sparse.table import TABLE
+from onnxnms.sparse.undo import keep_only, with_dense_branches
+from onnxnms.spec.manifest import Manifest
+from onnxnms.spec.records import Array
+from onnxnms.verification.original import Original
+from onnxnms.verification.raw import RawBatch
+from onnxnms.verification.report import Report
+
+# Sums of thousands of products, taken in another order. Each is a share of a field's largest value.
+_FLOAT32_ERROR, _FLOAT16_ERROR = 2e-5, 1e-2
+
+Feeds = Mapping[str, Array]
+
+
+class _DifferenceError(Exception):
+    """What was found wrong."""
+
+
+def verify_sparse(
+    model: ir.Model,
+    manifest: Manifest,
+    images: Sources,
+    original: ir.Model | None,
+    opener: Callable[..., Session],
+    verify_tail: Callable[[Sources], Report],
+) -> Report:
+    """`verify_tail` checks the detections against the file's raw tensors, whatever those hold."""
+    comparison = functools.cache(lambda: _Comparison(model, manifest, original, opener))
+    faults: list[str] = []
+
+    def noting_faults(check: Callable[[_Comparison], None]) -> None:
+        try:
+            if not faults:
+                check(comparison())
+        except (_DifferenceError, RunError) as error:
+            faults.append(f"the sparse head: {error}")
+
+    def checked(given: Given) -> Given:
+        noting_faults(lambda each: each.check_picture(given))
+        return given
+
+    inputs = read_inputs(model, images, manifest.image, manifest.preprocessing)
+    report = verify_tail(ReadyFeeds(map(checked, inputs)))
+    if not report.faults:
+        noting_faults(_Comparison.check_made_up)
+    if report.faults or faults:
+        return replace(report, faults=(*report.faults, *faults))
+    return replace(report, notes=(*comparison().notes(), *report.notes))
+
+
+class _Comparison:
+    def __init__(
+        self,
+        model: ir.Model,
+        manifest: Manifest,
+        original: ir.Model | None,
+        opener: Callable[..., Session],
+    ) -> None:
+        assert manifest.sparse is not None
+        assert manifest.image is not None
+        self.model, self.manifest, self.open = model, manifest, opener
+        self.head, self.maps, self.image = manifest.head, manifest.sparse.dense, manifest.image
+        self.options = manifest.options
+        self.floor = float(reference.score_floor(self.options))
+        is_narrow = any(spec.dtype == "float16" for spec in self.maps.tensors)
+        self.tolerance = _FLOAT16_ERROR if is_narrow else _FLOAT32_ERROR
+
+        kept = [name for name in manifest.host.outputs if name not in self.head.layout.tensor_names]
+        dense = with_dense_branches(model, manifest)
+        self.dense = self._opened(_only(dense, [*self.maps.layout.tensor_names, *kept]))
+        self.original = original and self._original(original.clone(), kept)
+        self.sparse = self._opened(model, *self.head.layout.tensor_names)
+        self.in_pictures = self.on_borders = 0  # the anchors that were compared
+
+    def check_picture(self, given: Given) -> None:
+        dense, size = self.dense(given.feeds), self._size(given.feeds)
+        if self.original and (difference := self.original.difference(given.feeds, dense)):
+            raise _DifferenceError(f"{given.name}: {difference}")
+        needed = list(map(self._candidates, reference.decode(self.maps, dense, size)))
+        raw = RawBatch(self.head, self.sparse(given.feeds), size)
+        self._compare(given.name, raw, RawBatch(self.maps, dense, size), needed, ())
+        self.in_pictures += sum(map(len, needed))
+
+    def check_made_up(self) -> None:
+        made_up = made_up_input(self.model, self.image, self.manifest.preprocessing)
+        self.check_picture(made_up)
+        if TABLE in self.head.layout.tensor_names and self.floor < 0.99:
+            self._check_borders(self._with_two_images(made_up.feeds))
+
+    def notes(self) -> Iterator[str]:
+        if self.on_borders:
+            yield (
+                f"the sparse branches equal the dense ones at {self.in_pictures} candidate anchors "
+                "of the pictures, and on the borders and corners of every level"
+            )
+        if self.original:
+            yield "the dense head's maps equal the original's, bit for bit"
+
+    def _candidates(self, predictions: reference.Predictions) -> Array:
+        """The anchors that are candidates however the runtime rounds."""
+        wanted = self.options.class_indices(self.head.class_count, self.head.layout.class_names)
+        best, floor = predictions.scores[:, wanted or slice(None)].max(axis=1), self.floor
+        if self.options.static and len(best) > self.options.max_candidates:
+            floor = max(floor, np.sort(best)[-1 - self.options.max_candidates])
+        return np.flatnonzero(best > floor * (1 + 10 * self.tolerance))
+
+    def _check_borders(self, feeds: Feeds) -> None:
+        """The file's own nodes run on a picture, but it is we who say where the candidates are."""
+        layout, size = self.head.layout, self._size(feeds)
+        fields = layout.fields.items()
+        gate = [k for k, f in fields if k in ("objectness", "scores") and TABLE not in f.tensors]
+        names = dict.fromkeys(name for key in gate for name in layout.fields[key].tensors)
+        specs = [self.head.spec(name) for name in names]
+        session = self._opened(cut(self.model, specs, [TABLE]))
+        dense = RawBatch(self.maps, self.dense(feeds), size)
+        images = len(dense.tensors[self.maps.layout.tensor_names[0]])
+        others = [key for key, field in fields if TABLE not in field.tensors]
+        for name, needed in border_scenes(self.head, self.options, size, images):
+            raw = painted_gate(self.head, self.options, size, gate, needed)
+            raw.tensors |= session({**feeds, **raw.tensors})
+            self._compare(f"with candidates {name}", raw, dense, needed, others)
+            self.on_borders += sum(map(len, needed))
+
+    def _compare(
+        self,
+        place: str,
+        raw: RawBatch,
+        dense: RawBatch,
+        needed: list[Array],
+        skipped: Sequence[str],
+    ) -> None:
+        for key, field in self.head.layout.fields.items():
+            for image, anchors in enumerate(needed if key not in skipped else ()):
+                theirs = dense.read(self.maps.layout.fields[key], image)
+                ours, largest = (
+                    raw.read(field, image),
+                    np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(),
+                )
+                # A tensor that is not the table is right everywhere.
+                rows = anchors if TABLE in field.tensors else np.arange(len(theirs))
+                is_near = np.isclose(ours[rows], theirs[rows], 0, self.tolerance * largest, True)
+                if not is_near.all():
+                    row, channel = np.argwhere(~is_near)[0]
+                    at = rows[row], channel
+                    raise _DifferenceError(
+                        f"{place}: channel {channel} of {key} is {ours[at]:.6g} at anchor "
+                        f"{rows[row]}, and {theirs[at]:.6g} in the dense branch"
+                    )
+
+    def _original(self, original: ir.Model, kept: list[str]) -> Original:
+        """It is compared at its maps too, and at our size, which its own decoding may not take."""
+        outputs = self.manifest.host.replace(outputs=kept)
+        stated = self.manifest.replace(
+            layout=self.maps.layout, raw_tensors=self.maps.tensors, host=outputs
+        )
+        names = [
+            outputs.renamed.get(name, name) for name in (*self.maps.layout.tensor_names, *kept)
+        ]
+        values = values_by_name(original.graph)
+        if values.keys() >= {*names, self.image.name}:  # or else `Original` says what is missing
+            _only(original, names)
+            theirs = self.image.replace(shape=declared_shape(values[self.image.name]))
+            if len(theirs.shape) == len(theirs.axes) and is_resized(theirs, self.image.size):
+                set_input_shape(original.graph, self.image)
+        return Original(original, stated, self.open)
+
+    def _opened(self, model: ir.Model, *exposed: str) -> Session:
+        """A session that takes what it needs of the feeds."""
+        session = self.open(model, expose=exposed)
+        names = [value.name or "" for value in required_inputs(model.graph)]
+        return lambda feeds: session({name: feeds[name] for name in names})
+
+    def _with_two_images(self, feeds: Feeds) -> Feeds:
+        """If the batch allows it, to show that no cell's neighbour comes from the next image."""
+        pictures = feeds[self.image.name]
+        if "B" not in self.image.axes or self.image.size_of("B") == 1:
+            return feeds
+        mirrored = np.flip(pictures[:1], self.image.axes.index("W"))
+        rest = pictures[1:] if self.image.size_of("B") else pictures
+        return make_feeds(self.model, self.image, np.concatenate([mirrored, rest]))
+
+    def _size(self, feeds: Feeds) -> tuple[int, int]:
+        height, width = (feeds[self.image.name].shape[self.image.axes.index(a)] for a in "HW")
+        return height, width
+
+
+def _only(model: ir.Model, outputs: list[str]) -> ir.Model:
+    values = values_by_name(model.graph)
+    keep_only(model.graph, [values[name] for name in outputs])
+    return model
