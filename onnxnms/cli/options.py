@@ -124,6 +124,10 @@ frame_options = together(
     switch("--masks", "Add finished masks, each a crop that spans its box."),
 )
 
+sparse_head_option = switch(
+    "--sparse-head", "Compute boxes, keypoints and masks only at the candidates, which is faster."
+)
+
 layout_options = together(
     click.option(
         "--layout",

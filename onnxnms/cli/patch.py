@@ -25,6 +25,7 @@ from onnxnms.errors import OnnxNmsError
 @options.switch("--keep-raw", "Keep the detector's raw outputs too.")
 @options.frame_options
 @options.form_options
+@options.sparse_head_option
 @options.batch_size_option
 @options.input_size_option
 @options.switch("--tail-only", "Write decoding and NMS alone, with the raw outputs as its inputs.")

@@ -38,6 +38,7 @@ class OptionKeywords(GraphKeywords, total=False):
     """The fields of `Options`."""
 
     keep_raw: bool | None
+    sparse_head: bool | None
     replace_nms: bool | None
     frame: FrameFormat | None
     frame_size: int | tuple[int, int] | None

@@ -42,6 +42,15 @@ class FrameRecord(Record):
     prototype_axes: Literal["BCHW", "BHWC"] = "BCHW"
 
 
+class SparseRecord(Record):
+    """What `sparse_head` changed in the host, so that it can be undone."""
+
+    layout: Layout  # of the detector's own outputs
+    dense: Head  # the tensors of the dense head that the raw ones must equal
+    removed: str  # a GraphProto in base64, with the nodes and initializers that went
+    metadata: dict[str, str] = {}  # the original value of each key that was set
+
+
 class SiteRecord(Record):
     """One replaced NMS node. Values go by their names, in the graph that held the node."""
 
@@ -97,6 +106,7 @@ class Manifest(Record):
     preprocessing: Preprocessing | None = None
     host: HostRecord = HostRecord()
     frame: FrameRecord | None = added(None)
+    sparse: SparseRecord | None = added(None)
     # These three go with the kind "replaced", which has no layout.
     class_names: tuple[str, ...] | None = None
     sites: tuple[SiteRecord, ...] = ()

@@ -150,6 +150,7 @@ class Options(Suppression):
     frame: FrameFormat | None = added(None)
     frame_size: Sides | None = added(None)
     masks: bool = added(False)
+    sparse_head: bool = added(False)
 
     @field_validator("frame", mode="before")
     @classmethod
@@ -165,6 +166,13 @@ class Options(Suppression):
                 "a host with NMS inside has dynamic shapes, so it cannot be static; "
                 "export it without NMS and drop replace_nms"
             )
+        if self.sparse_head and self.replace_nms:
+            raise ValueError(
+                "sparse_head needs a head that ends in raw outputs; "
+                "export the detector without NMS and drop replace_nms"
+            )
+        if self.sparse_head and self.keep_raw:
+            raise ValueError("sparse_head never computes the outputs of keep_raw; drop one of them")
         return self
 
     @model_validator(mode="after")

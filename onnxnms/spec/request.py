@@ -53,6 +53,8 @@ class Request(Record):
     def _one_job(self) -> Self:
         if self.tail_only and (self.options.frame or self.options.masks):
             raise ValueError("frame and masks need the detector, which tail_only leaves out")
+        if self.tail_only and self.options.sparse_head:
+            raise ValueError("sparse_head edits the detector, which tail_only leaves out")
         if not self.options.replace_nms:
             if self.nms_node:
                 raise ValueError("nms_node chooses the node for replace_nms; add replace_nms")

@@ -64,7 +64,7 @@ def export_file(output: PathLike, **keywords: Any) -> Written:
 def standalone_model(keywords: Mapping[str, Any]) -> ir.Model:
     given = {key: value for key, value in keywords.items() if value is not None}
     signature = _Signature.checked({k: given.pop(k) for k in _Signature.model_fields if k in given})
-    for name in ("keep_raw", "replace_nms", "frame", "frame_size", "masks"):
+    for name in ("keep_raw", "sparse_head", "replace_nms", "frame", "frame_size", "masks"):
         if given.get(name):
             raise OnnxNmsError(f"{name} concerns a detector, and export has none; use patch")
     options = Options.from_keywords(given)

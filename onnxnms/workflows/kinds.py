@@ -12,6 +12,8 @@ from onnxnms.replace.rewrite.journal import restore
 from onnxnms.replace.verify.verifier import SiteVerifier
 from onnxnms.runtime import open_session
 from onnxnms.runtime.inputs import ReadyFeeds, Sources
+from onnxnms.sparse.undo import restore_dense
+from onnxnms.sparse.verify import verify_sparse
 from onnxnms.spec.manifest import Manifest
 from onnxnms.verification.frame import FrameVerifier
 from onnxnms.verification.patched import Verifier
@@ -28,6 +30,8 @@ def unpatched(model: ir.Model) -> ir.Model:
         if manifest.kind == "tail":
             raise OnnxNmsError("this model is decoding and NMS alone; give the detector's file")
         (restore if manifest.kind == "replaced" else remove_tail)(host, manifest)
+        if manifest.sparse:
+            restore_dense(host, manifest.sparse)
     return host
 
 
@@ -48,11 +52,14 @@ def verify_model(
         )
     if manifest.kind == "replaced":
         return SiteVerifier(model, runtime, provider).run(images, original)
+    opener = functools.partial(open_session, runtime=runtime, provider=provider)
     if manifest.frame is None:
-        return Verifier(model, manifest, original, runtime, provider).run(images)
+        tail = Verifier(model, manifest, None if manifest.sparse else original, runtime, provider)
+        if manifest.sparse:
+            return verify_sparse(model, manifest, images, original, opener, tail.run)
+        return tail.run(images)
 
     plain = without_frame(model)
-    opener = functools.partial(open_session, runtime=runtime, provider=provider)
     frame = FrameVerifier(model, plain, manifest, opener)
     frame.check_alone()
     fed = ReadyFeeds(frame.check_whole(images))

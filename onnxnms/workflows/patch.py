@@ -19,6 +19,7 @@ from onnxnms.patching.write import check_destination, check_fits_one_file
 from onnxnms.recognition import Recognition, recognise
 from onnxnms.replace.steps import refuse_nms_inside, replace_nms
 from onnxnms.runtime.inputs import Sources, list_sources
+from onnxnms.sparse.steps import advice, patch_sparsely
 from onnxnms.spec.keywords import PatchKeywords
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import Manifest
@@ -55,7 +56,11 @@ def write_patched(
         patched, recognised = apply_request(source, request)
         report = verify_model(patched, images, original=_original_to_compare(source, request))
     return write_if_verified(
-        patched, report, path, external_data=external_data, recognised=recognised
+        patched,
+        report,
+        path,
+        external_data=external_data,
+        recognised=(*recognised, *advice(patched)),
     )
 
 
@@ -70,6 +75,13 @@ def apply_request(source: ir.Model, request: Request) -> Patched:
     if options.replace_nms:
         make_recent_enough(host, options)
         recognised = tuple(replace_nms(host, request, earlier))
+    elif options.sparse_head:
+        found = _recognised(host, request, earlier)
+        make_recent_enough(host, options)
+        recognised = (
+            *found.evidence,
+            *patch_sparsely(host, _as_told(found.head, request), request),
+        )
     else:
         found = _recognised(host, request, earlier)
         head, original_shapes = fix_sizes(host, _as_told(found.head, request), request)
@@ -80,8 +92,8 @@ def apply_request(source: ir.Model, request: Request) -> Patched:
             return Patched(tail, recognised)
         make_recent_enough(host, options)
         append_tail(host, head, options, original_shapes)
-        if request.options.frame or request.options.masks:
-            add_frame(host, request.options)
+    if request.options.frame or request.options.masks:
+        add_frame(host, request.options)
     check_patched(host, source)
     return Patched(host, recognised)
 
@@ -89,7 +101,8 @@ def apply_request(source: ir.Model, request: Request) -> Patched:
 def _recognised(host: ir.Model, request: Request, earlier: Manifest | None) -> Recognition:
     refuse_nms_inside(host)
     if earlier and earlier.layout and request.layout is None and request.anchors is None:
-        found = recognise(host, layout=earlier.layout.with_tensors_renamed(earlier.host.renamed))
+        own = earlier.layout.with_tensors_renamed(earlier.host.renamed)
+        found = recognise(host, layout=earlier.sparse.layout if earlier.sparse else own)
         note = "the layout is that of the earlier patch, whose tail is replaced"
         return Recognition(found.head, (found.evidence[0], note))
     return recognise(host, layout=request.layout, anchors=request.anchors)

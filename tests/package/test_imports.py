@@ -19,7 +19,7 @@ ROOMS = {
 }
 ROOMS["patching"] = [*ROOMS]
 ROOMS["verification"] = ["onnx_utils", "reference", "runtime"]
-for later in ("replace", "workflows", "inference", "evaluation", "api"):
+for later in ("replace", "sparse", "workflows", "inference", "evaluation", "api"):
     ROOMS[later] = [*ROOMS]
 ROOMS["cli"] = ["api"]
 ALLOWED = {name: BASE[:index] for index, name in enumerate(BASE)}
