@@ -11,8 +11,10 @@ from onnxnms.errors import OnnxNmsError
 from onnxnms.onnx_utils.cut import cut
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.walk import values_by_name
-from onnxnms.runtime import RunError, Session, open_session
+from onnxnms.runtime import RunError, Session, computes_in_float16, open_session, placement_of
+from onnxnms.runtime.contract import Feeds, Tensors
 from onnxnms.runtime.inputs import Given, Sources, made_up_input, read_inputs
+from onnxnms.spec.float16 import LARGEST
 from onnxnms.spec.layouts import Head, TensorSpec
 from onnxnms.spec.layouts.head import fixed
 from onnxnms.spec.manifest import Manifest
@@ -21,9 +23,11 @@ from onnxnms.spec.records import Array
 from onnxnms.verification.claims import contradictions
 from onnxnms.verification.conversions import as_the_tail_reads, with_float32_copies
 from onnxnms.verification.original import Original
+from onnxnms.verification.precision import FLOAT16, FLOAT32, precision_named
 from onnxnms.verification.raw import InputSize, RawBatch, misfit
 from onnxnms.verification.report import Exactness, Report, Tally
 from onnxnms.verification.rows import Checked, check_batch
+from onnxnms.verification.simulation import knows_float16, open_in_float16
 from onnxnms.verification.static import needs
 from onnxnms.verification.tail import check_scenes
 
@@ -36,6 +40,7 @@ class Verifier:
         original: ir.Model | None,
         runtime: str,
         provider: str | None,
+        precision: str | None = None,
     ) -> None:
         self.model, self.manifest, self.options = model, manifest, manifest.options
         self.open = functools.partial(open_session, runtime=runtime, provider=provider)
@@ -46,7 +51,14 @@ class Verifier:
         self.original = original and Original(original, manifest, open_original)
         self._float32_names: dict[str, str] = {}
         self.runtime = str(runtime).lower()
-        self.report = Report(runtime=self.runtime + (f" ({provider})" if provider else ""))
+        where = self.runtime + (f" ({provider})" if provider else "")
+        self.report = Report(runtime=where, has_layout=manifest.image is not None)
+        self.precision = FLOAT32 if precision is None else precision_named(precision)
+        # A float16 device does its own rounding. For any other, we add it to the tail.
+        self._on_float16_device = computes_in_float16(provider) and (
+            precision is None or self.precision.is_float16
+        )
+        self._simulated_tail: Session | None = None
 
     def run(self, images: Sources) -> Report:
         # A tail alone takes pictures by way of the original.
@@ -62,6 +74,8 @@ class Verifier:
             self._check_whole(inputs, made_up)
         except RunError as error:
             self._blame(error, made_up)
+        if self.precision.is_float16 and self.report.found_wrong:
+            self._add(notes=self._float16_remedy())
         return self.report
 
     @property
@@ -82,24 +96,53 @@ class Verifier:
         layout = stated.layout.with_tensors_renamed({old: s.name for old, s in specs.items()})
         return stated.replace(layout=layout, tensors=tuple(specs.values()))
 
+    @functools.cached_property
+    def tail(self) -> ir.Model:
+        return self.model if self._is_tail else cut(self.model, self.head.tensors, self.outputs)
+
     def _check_tail(self, size: InputSize) -> None:
         head = self.head
-        tail = self.model if self._is_tail else cut(self.model, head.tensors, self.outputs)
-        others = {value.name for value in required_inputs(tail.graph)} - set(
-            head.layout.tensor_names
-        )
-        feeds_image = head.image is not None and head.image.name in others
+        needed = {value.name for value in required_inputs(self.tail.graph)}
+        feeds_image = head.image is not None and head.image.name in needed
         can_tune = self.runtime == "onnxruntime"  # elsewhere an input's default is a constant
         try:
-            session = self._only_ours(self.open(tail))
+            session = self._only_ours(self._open_tail())
             tally = check_scenes(
-                session, head, self.options, feeds_image=feeds_image, can_tune=can_tune, size=size
+                session,
+                head,
+                self.options,
+                feeds_image=feeds_image,
+                can_tune=can_tune,
+                size=size,
+                precision=self.precision,
             )
         except RunError as error:
             self._add(faults=f"the part that onnxnms added does not run: {error}")
             self.report = replace(self.report, tail_runs=False)
         else:
             self.report = replace(self.report, synthetic=tally, tail_runs=True)
+
+    def _open_tail(self) -> Session:
+        """This also settles the precision, which depends on the file and on where it runs."""
+        if knows_float16(self.tail):
+            self.precision = self.precision.limited_to(LARGEST)
+        if self.precision.is_float16 and not self._on_float16_device:
+            self.report = replace(self.report, precision="float16", simulated=True)
+            self._simulated_tail = open_in_float16(self.tail, self.open)
+            return self._simulated_tail
+        session = self.open(self.tail)
+        placement = placement_of(session)
+        if self._on_float16_device and placement and placement.partitions:
+            self.precision = replace(FLOAT16, has_nan=False)
+        self.report = replace(self.report, precision=self.precision.name, tail_placement=placement)
+        return session
+
+    def _float16_remedy(self) -> str:
+        if not self.options.static:
+            return "the default form needs float32; for a float16 device, patch again with --static"
+        if not knows_float16(self.tail):
+            return "an older onnxnms made this static form, which needs float32; patch again"
+        return "use milder options, or run this part in float32, as --tail-only allows"
 
     def _check_whole(self, inputs: Iterator[Given], made_up: Given | None) -> None:
         """Run the file as it will be used, and check it on the raw tensors of that same run."""
@@ -131,7 +174,9 @@ class Verifier:
         model, self._float32_names = with_float32_copies(self.model, self.head.tensors)
         compared = self.original.shared_names if self.original else ()
         kept = (name for name in compared if name in self.values)
-        return self.open(model, expose=[*self._float32_names.values(), *kept])
+        session = self.open(model, expose=[*self._float32_names.values(), *kept])
+        self.report = replace(self.report, placement=placement_of(session))
+        return session
 
     def _check_given(self, session: Session, given: Given) -> list[Checked]:
         feeds, size = given.feeds, self._size_of(given.feeds)
@@ -150,8 +195,15 @@ class Verifier:
         raw = RawBatch(self.head, tensors, size)
         if problem := misfit(raw):
             return [Checked(Tally(images=1, problems=(problem,)))]
-        outputs = {name: tensors[name] for name in self.outputs}
-        return check_batch(outputs, raw, self.options, given.count)
+        outputs = self._simulated_outputs(tensors) if self._simulated_tail else tensors
+        outputs = {name: outputs[name] for name in self.outputs}
+        return check_batch(outputs, raw, self.options, given.count, self.precision)
+
+    def _simulated_outputs(self, tensors: Feeds) -> Tensors:
+        assert self._simulated_tail is not None
+        inputs = (value for value in required_inputs(self.tail.graph) if value.dtype)
+        feeds = {v.name or "": tensors[v.name or ""].astype(v.dtype.numpy()) for v in inputs}
+        return self._simulated_tail(feeds)
 
     def _blame(self, error: RunError, made_up: Given | None) -> None:
         """The whole file does not run. Find out whether the detector would without our part."""

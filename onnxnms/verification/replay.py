@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxnms.reference import Candidates, score_floors
-from onnxnms.spec.options import TINY, Suppression
+from onnxnms.spec.options import Suppression
 from onnxnms.spec.records import Array
 from onnxnms.verification.report import Tally
 from onnxnms.verification.rounding import Margins, decay_bounds, overlap_bounds
@@ -134,22 +134,28 @@ class Replay:
         """Let some rows decay the `live` candidates of their group. Matrices are [rows, live]."""
         low, high, optional = self.margins.low, self.margins.high, self.margins.optional
         picks, scores = self.picks[rows], self.scores[rows]
-        overlaps = overlap_bounds(self.candidates.boxes, self.margins.box, picks, live)
-        depth = np.log(max(high[live].max() / self.floors[live].min(), 1))
+        overlaps = overlap_bounds(self.candidates.boxes, self.margins, picks, live)
+        precision, tiny = self.margins.precision, self.margins.precision.tiny
+        depth = np.log(max(high[live].max() / max(self.floors[live].min(), tiny), 1))
         is_later = self.row[live] > rows[:, None]
         least, most = (
             np.cumprod(np.vstack([so_far[live], np.where(is_later, factors, 1)]), axis=0)
             for so_far, factors in zip(
-                (self.least, self.most), decay_bounds(overlaps, self.options, depth), strict=True
+                (self.least, self.most),
+                decay_bounds(overlaps, self.options, depth, precision),
+                strict=True,
             )
         )
-        least[least < 2 * TINY] = 0  # a factor may underflow before the score does
+        # A factor may underflow, or the score that it leaves.
+        least[(least < 1) & (least * np.minimum(low[live], 1) < 2 * tiny)] = 0
         is_touched = (least[0] == 1) & (least[-1] < 1)
         self.first_touch[live[is_touched]] = rows[(least[1:, is_touched] < 1).argmax(axis=0)]
         self.least[live], self.most[live] = least[-1], most[-1]
 
         lowest, highest = low[picks] * self.least[picks], high[picks] * self.most[picks]
-        is_wrong = (scores < lowest) | (scores > highest)
+        is_wrong = (scores < lowest) | (
+            scores > highest + tiny * np.maximum(high[picks], 1) * (self.most[picks] < 1)
+        )
         # Rows of other groups need no look: they score no less than this group's next one.
         rivals = np.where(is_later & ~optional[live], low[live] * least[:-1], 0)
         rivals[rivals <= self.floors[live]] = 0

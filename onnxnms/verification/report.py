@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+from onnxnms.runtime import Placement
+
 _MOST_PROBLEMS_SHOWN = 5
 
 
@@ -82,6 +84,12 @@ class Report:
     tail_runs: bool | None = None
     raw_unchanged: bool | None = None
     static: Exactness | None = None
+    precision: str = "float32"
+    simulated: bool = False  # float16 by our own rounding, and not on such a device
+    float16: "Report | None" = None  # the second check of a static file that is being written
+    placement: Placement | None = None  # with a provider: of the whole file
+    tail_placement: Placement | None = None
+    has_layout: bool = False  # a detector's layout went into both the graph and the reference
 
     @property
     def ok(self) -> bool:
@@ -99,10 +107,13 @@ class Report:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        found = self.faults + self.synthetic.problems + self.given.problems
-        if found or self.compared:
-            return found
+        if self.found_wrong or self.compared:
+            return self.found_wrong
         return ("no detection came out to be compared, so nothing is shown; lower score_threshold",)
+
+    @property
+    def found_wrong(self) -> tuple[str, ...]:
+        return self.faults + self.synthetic.problems + self.given.problems
 
     def __bool__(self) -> bool:
         return self.ok
@@ -124,14 +135,22 @@ class Report:
             "tail_runs": self.tail_runs,
             "raw_unchanged": self.raw_unchanged,
             "static": asdict(self.static) if self.static else None,
+            "precision": self.precision,
+            "simulated": self.simulated,
+            "float16": None if self.float16 is None else self.float16.to_dict(),
+            "placement": self.placement and asdict(self.placement),
+            "tail_placement": self.tail_placement and asdict(self.tail_placement),
         }
 
     def summary(self) -> list[str]:
         """A few lines for a person: the verdict, then what it rests on."""
+        where = self.runtime
+        if self.precision == "float16":
+            where += f", in {'simulated ' * self.simulated}float16,"
         if self.ok:
-            lines = [f"verified in {self.runtime} against the NumPy reference"]
+            lines = [f"verified in {where} against the NumPy reference"]
         else:
-            lines = [f"verification FAILED in {self.runtime}"]
+            lines = [f"verification FAILED in {where.rstrip(',')}"]
         details = list(self.problems[:_MOST_PROBLEMS_SHOWN])
         if (hidden := len(self.problems) - len(details)) > 0:
             details.append(f"and {_count(hidden, 'more problem')}")
@@ -142,6 +161,21 @@ class Report:
             details.append("the raw outputs equal the original's, bit for bit")
         if self.static:
             details.append(self.static.describe())
+        for placement, part in (
+            (self.placement, "whole file"),
+            (self.tail_placement, "added part"),
+        ):
+            if placement:
+                details.append(f"the {part}: {placement.describe()}")
+        if self.float16 is not None:
+            verdict = "is right" if self.float16.ok else "is WRONG"
+            details.append(f"in simulated float16, as on an edge device, the added part {verdict}")
+        if self.ok and self.has_layout:
+            details.append(
+                "this shows that the graph follows its layout, not that the layout is right"
+            )
+        if self.simulated and self.has_layout:
+            details.append("only the added part was rounded; the detector's own error comes on top")
         return lines + [f"  {line}" for line in (*details, *self.notes)]
 
 

@@ -1,4 +1,4 @@
-"""How far float32 arithmetic may stray from the float64 reference, one operation at a time."""
+"""How far rounding may move an overlap and a decay from those of the float64 reference."""
 
 from typing import NamedTuple, Self
 
@@ -7,29 +7,23 @@ import numpy as np
 from onnxnms.reference import Candidates, decay, overlap
 from onnxnms.spec.options import TINY, Suppression
 from onnxnms.spec.records import Array
+from onnxnms.verification.precision import FLOAT32, Precision
 
-# The relative error of one float32 operation.
-ROUNDING = 2.0**-24
-# The relative error of Exp, Log, Pow, Sin and Cos, which runtimes compute by short polynomials.
-# The worst that was measured is 10 roundings, for MNN's Exp. onnxruntime stays below 3.
-FUNCTION_ERROR = 16 * ROUNDING
-# Sigmoid is a fitted ratio of polynomials, so its error is absolute: a tiny score has no digits.
-# onnxruntime is off by up to 3 roundings. tract stops 8 short of 0 and of 1.
-SIGMOID_ERROR = 10 * ROUNDING
-# A decay this close to 1 leaves a float32 score as it is, even a thousand times over.
-_NO_DECAY = 1 - ROUNDING / 2048
-# Below this, the products of a box's sides underflow.
+ROUNDING, SIGMOID_ERROR = FLOAT32.rounding, FLOAT32.sigmoid_error
+# Below this, the products of a box's sides underflow float32.
 _SMALLEST_AREA = 1e-30
 
 
 class Margins(NamedTuple):
-    """What decoding in float32 may make of each of n candidates."""
+    """What decoding may make of each of n candidates."""
 
     low: Array  # [n], the least that its score may be
     high: Array  # [n]
     box: Array  # [n, 4 or 5], the error of each coordinate
     optional: Array  # [n], true if a graph may rightly not see it as a candidate
     ties_hold: bool = True  # scores that are equal here are equal in the graph too
+    precision: Precision = FLOAT32
+    area_error: float = 0  # what may vanish of any area
 
     @classmethod
     def none(cls, candidates: Candidates) -> Self:
@@ -38,19 +32,22 @@ class Margins(NamedTuple):
         return cls(scores, scores, np.zeros_like(candidates.boxes), never)
 
 
-def overlap_bounds(boxes: Array, errors: Array, rows: Array, columns: Array) -> tuple[Array, Array]:
+def overlap_bounds(
+    boxes: Array, margins: Margins, rows: Array, columns: Array
+) -> tuple[Array, Array]:
     """The least and the most [rows, columns] that a graph may find two boxes to overlap."""
     first, second = boxes[rows, None], boxes[None, columns]
     bounds = _prob_iou_bounds if boxes.shape[1] == 5 else _iou_bounds
     with np.errstate(all="ignore"):  # a box with no area divides by zero, and is masked below
-        low, high = bounds(first, second, errors[rows, None], errors[None, columns])
+        errors = margins.box[rows, None], margins.box[None, columns]
+        low, high = bounds(first, second, *errors, margins)
     smaller = np.minimum(_area(first), _area(second))
     low = np.where((smaller > _SMALLEST_AREA) & (low > 0), low, 0)
     return low, np.where(smaller > 0, np.fmin(high, 1).clip(0), 0)
 
 
 def decay_bounds(
-    overlaps: tuple[Array, Array], options: Suppression, depth: float
+    overlaps: tuple[Array, Array], options: Suppression, depth: float, precision: Precision
 ) -> tuple[Array, Array]:
     """The least and the most that a pick may multiply a score by.
 
@@ -58,36 +55,39 @@ def decay_bounds(
     """
     least, most = decay(overlaps[1], options), decay(overlaps[0], options)
     # Factors may be multiplied as a sum of logarithms, which is rounded at its own size.
-    error = FUNCTION_ERROR + 2 * ROUNDING * depth
-    least = np.where(least < _NO_DECAY, least * (1 - error), 1)
+    error = precision.function_error + 2 * precision.rounding * depth
+    # A factor closer to 1 than this leaves a score as it is, even a thousand times over.
+    least = np.where(least < 1 - precision.rounding / 2048, least * (1 - error), 1)
     return least, np.minimum(most * (1 + error), 1)
 
 
 def _iou_bounds(
-    first: Array, second: Array, first_error: Array, second_error: Array
+    first: Array, second: Array, first_error: Array, second_error: Array, margins: Margins
 ) -> tuple[Array, Array]:
     """Shrink and grow both boxes by their errors: a small box far out has few digits of size."""
     inward = np.array([1, 1, -1, -1])
     shrunk = first + inward * first_error, second + inward * second_error
     grown = first - inward * first_error, second - inward * second_error
-    least, most = _shared(*shrunk), _shared(*grown)
-    low = least / (_area(grown[0]) + _area(grown[1]) - least)
-    high = most / np.maximum(_area(shrunk[0]) + _area(shrunk[1]) - most, most)
+    least, most, lost = _shared(*shrunk), _shared(*grown), margins.area_error
+    least, most = np.maximum(least - lost, 0), most + lost * (most > 0)
+    low = least / (_area(grown[0]) + _area(grown[1]) + 2 * lost - least)
+    high = most / np.maximum(_area(shrunk[0]) + _area(shrunk[1]) - 2 * lost - most, most)
     # Three roundings in each area, which the union's subtraction at most triples; then its own
-    # two, the division, and t or sigma as float32.
-    error = 20 * ROUNDING
+    # two, the division, and t or sigma.
+    error = 20 * margins.precision.rounding
     return low * (1 - error), np.where(most > 0, high * (1 + error), 0)
 
 
 def _prob_iou_bounds(
-    first: Array, second: Array, first_error: Array, second_error: Array
+    first: Array, second: Array, first_error: Array, second_error: Array, margins: Margins
 ) -> tuple[Array, Array]:
     """ProbIoU is 1 - H, and H is a metric: it moves by no more than the two boxes do."""
-    distance = 1 - overlap(first, second)
-    moved = _hellinger_shift(first, first_error) + _hellinger_shift(second, second_error)
+    distance, precision = 1 - overlap(first, second), margins.precision
+    moved = _hellinger_shift(first, first_error, precision)
+    moved = moved + _hellinger_shift(second, second_error, precision)
     # H squared comes from a Log and an Exp near 1, so its error is absolute. The square root
-    # magnifies that to about 1e-3 for boxes that are nearly the same.
-    error = 2 * FUNCTION_ERROR
+    # magnifies that to about 1e-3 in float32, for boxes that are nearly the same.
+    error = 2 * precision.function_error
     # Far apart, 1 - H is exp(-B) / 2, and a shift changes B by about 2 sqrt(B) times as much.
     # So H hardly moves there, and boxes at opposite ends of a picture are not taken to touch.
     moved = moved * np.minimum(1, 64 * (1 - distance) + 64 * moved)
@@ -96,14 +96,14 @@ def _prob_iou_bounds(
     return 1 - farthest, 1 - nearest
 
 
-def _hellinger_shift(box: Array, error: Array) -> Array:
+def _hellinger_shift(box: Array, error: Array, precision: Precision) -> Array:
     """How far, in H, a rotated box may be from the one that a graph holds."""
     sides = box[..., 2:4] - box[..., :2]
     short, long = sides.min(axis=-1), sides.max(axis=-1)
     # The centre is rounded once more. To first order, moving the centre and the sides by d costs
     # sqrt(5) d / short, and turning by a costs a * long / short / sqrt(8).
-    shift = (error[..., :4] + ROUNDING * np.abs(box[..., :4])).max(axis=-1)
-    turn = error[..., 4] + FUNCTION_ERROR + ROUNDING * np.abs(box[..., 4])
+    shift = (error[..., :4] + precision.rounding * np.abs(box[..., :4])).max(axis=-1)
+    turn = error[..., 4] + precision.function_error + precision.rounding * np.abs(box[..., 4])
     return np.asarray((3 * shift + turn * long / 2) / np.maximum(short, TINY))
 
 

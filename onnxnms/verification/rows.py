@@ -11,10 +11,10 @@ from onnxnms.spec.options import Options
 from onnxnms.spec.outputs import EXTRAS, OUTPUTS, output_shapes
 from onnxnms.spec.records import Array
 from onnxnms.verification.expected import Expected, expect
+from onnxnms.verification.precision import FLOAT32, Precision
 from onnxnms.verification.raw import InputSize, RawBatch
 from onnxnms.verification.replay import Mismatch, Replay
 from onnxnms.verification.report import Tally
-from onnxnms.verification.rounding import FUNCTION_ERROR, ROUNDING, SIGMOID_ERROR
 from onnxnms.verification.static import check_inexact
 from onnxnms.verification.voting import may_be_voted, voted_bounds
 
@@ -28,10 +28,17 @@ class Checked(NamedTuple):
 
 
 def check_batch(
-    outputs: ImageOutputs, raw: RawBatch, options: Options, count: int
+    outputs: ImageOutputs,
+    raw: RawBatch,
+    options: Options,
+    count: int,
+    precision: Precision = FLOAT32,
 ) -> list[Checked]:
     """Check the first `count` images of a batch."""
     options = options.with_indices(raw.head.class_count, raw.head.layout.class_names)
+    options = precision.rounded_options(options)
+    outputs = {name: precision.rounded(values) for name, values in outputs.items()}
+    raw = RawBatch(raw.head, {k: precision.rounded(v) for k, v in raw.tensors.items()}, raw.size)
     has_batch = raw.head.layout.axes_of(raw.head.layout.scores) != "NC"
     batch = len(raw.tensors[raw.head.layout.scores.tensors[0]]) if has_batch else 1
     for name, values in outputs.items():
@@ -43,7 +50,8 @@ def check_batch(
         one = {name: t[image : image + 1] if has_batch else t for name, t in raw.tensors.items()}
         [predictions] = decode(raw.head, one, raw.size, np.float64)
         rows = {name: values[image] for name, values in outputs.items()}
-        tally = _check_image(rows, expect(raw, image, predictions, options), raw, image, options)
+        expected = expect(raw, image, predictions, options, precision)
+        tally = _check_image(rows, expected, raw, image, options)
         is_exact = np.array_equal(rows.get("exact", [0]), [1])
         checked.append(Checked(tally, predictions if options.static else None, is_exact))
     return checked
@@ -58,6 +66,8 @@ def _check_image(
         count = _count_real_rows(rows, options)
         real = {name: values[:count] for name, values in rows.items()}
         picks = _find_picks(real, expected, options)
+        if expected.margins.precision.is_float16 and options.box_voting is None:
+            expected = _with_the_graphs_boxes(expected, picks, _boxes_of(real))
         margins, settled = expected.margins, None
         if options.static and rows["exact"][0] == 0:
             margins, settled = check_inexact(expected, picks, raw, image, options), options.rounds
@@ -110,10 +120,30 @@ def _find_picks(real: ImageOutputs, expected: Expected, options: Options) -> Arr
     return np.asarray(picks)
 
 
+def _with_the_graphs_boxes(expected: Expected, picks: Array, found: Array) -> Expected:
+    """Where a pick's box is right, follow the decay from that very box.
+
+    In float16 a corner may be off by pixels, and such boxes could overlap by almost anything.
+    """
+    boxes, errors = expected.candidates.boxes.copy(), expected.margins.box.copy()
+    is_right = (np.abs(found - boxes[picks]) <= errors[picks]).all(axis=1)
+    picks, found = picks[is_right], found[is_right]
+    boxes[picks] = found
+    errors[picks] = np.minimum(errors[picks], expected.margins.precision.rounding * np.abs(found))
+    candidates, margins = expected.candidates, expected.margins
+    return expected._replace(
+        candidates=candidates._replace(boxes=boxes), margins=margins._replace(box=errors)
+    )
+
+
+def _boxes_of(real: ImageOutputs) -> Array:
+    """[k, 4], or [k, 5] with the angle."""
+    parts = (real[name] for name in ("detection_boxes", "detection_angles") if name in real)
+    return np.column_stack(list(parts))
+
+
 def _check_boxes(real: ImageOutputs, replay: Replay) -> None:
-    boxes = real["detection_boxes"]
-    if "detection_angles" in real:
-        boxes = np.column_stack([boxes, real["detection_angles"]])
+    boxes = _boxes_of(real)
     wanted, errors = replay.candidates.boxes[replay.picks], replay.margins.box[replay.picks]
     is_right = (np.abs(boxes - wanted) <= errors).all(axis=1)
     if replay.options.box_voting is not None:
@@ -129,22 +159,25 @@ def _check_boxes(real: ImageOutputs, replay: Replay) -> None:
 def _check_extras(
     real: ImageOutputs, predictions: Predictions, replay: Replay, layout: Layout, size: InputSize
 ) -> None:
+    precision = replay.margins.precision
     for key in ("keypoints", "mask_coefficients"):
         if (field := layout.fields.get(key)) is None:
             continue
         found = real[f"detection_{key}"]
         wanted = getattr(predictions, key)[real["detection_indices"]]
-        errors = np.full_like(wanted, SIGMOID_ERROR * (field.activation == "sigmoid"))
+        errors = np.full_like(wanted, precision.sigmoid_error * (field.activation == "sigmoid"))
         if layout.keypoints is field:  # a few sums and products, of terms up to the input's size
-            steps = 8 * (layout.keypoints.coding != "pixels") + 8 * bool(layout.own_resize)
+            steps = (layout.keypoints.coding != "pixels") + bool(layout.own_resize)
             reach = np.abs(np.nan_to_num(wanted[..., :2])) + max(size)
-            errors[..., :2] = steps * ROUNDING * reach
+            errors[..., :2] = steps * precision.decoding_error * reach
             if layout.keypoints.coding == "box_fractions":  # the corners' errors, once and v times
                 boxes = predictions.boxes[real["detection_indices"]][:, None]
                 sides = np.abs(boxes[..., 2:] - boxes[..., :2]).clip(min=1e-30)
                 shares = np.abs(np.nan_to_num(wanted[..., :2] - boxes[..., :2])) / sides
-                corner = 8 * ROUNDING * (np.abs(boxes).max(axis=2, keepdims=True) + max(size))
-                errors[..., :2] += (corner + FUNCTION_ERROR * sides) * (1 + 2 * shares)
+                corner = precision.decoding_error * (
+                    np.abs(boxes).max(axis=2, keepdims=True) + max(size)
+                )
+                errors[..., :2] += (corner + precision.function_error * sides) * (1 + 2 * shares)
         _require(_agree(found, wanted, errors), key.replace("_", " "), found, wanted, replay)
 
 
@@ -155,11 +188,14 @@ def _check_ultralytics(real: ImageOutputs, replay: Replay) -> None:
     if not count:
         return
     if "detection_angles" in real:
-        errors[:, :4] = 4 * ROUNDING * np.abs(boxes).max(axis=1, keepdims=True)
+        errors[:, :4] = (
+            4 * replay.margins.precision.rounding * np.abs(boxes).max(axis=1, keepdims=True)
+        )
         boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
     names = ("detection_scores", "detection_classes", *EXTRAS)
     columns = (real[name].reshape(count, -1) for name in names if name in real)
     found, wanted = real["detections"], np.hstack([boxes, *columns])
+    wanted[:, 5] = replay.margins.precision.rounded(wanted[:, 5])  # a class, but as a float
     _require(_agree(found, wanted, errors), "detections row", found, wanted, replay)
 
 

@@ -32,7 +32,8 @@ class Scene(NamedTuple):
     overflows: bool = False  # it grows past max_detections and max_candidates
     tied: bool = False
     strong: bool = False  # its scores are near the top, so that a steep decay still leaves a row
-    broken: bool = False
+    broken: bool = False  # it has flipped and empty boxes
+    poisoned: bool = False  # it has values that are not finite
 
 
 SCENES = (
@@ -42,7 +43,7 @@ SCENES = (
     Scene("tied", 100, 2, overflows=True, tied=True),
     Scene("piled", 1, 90),
     Scene("paired", 80, 2, strong=True),
-    Scene("broken", 20, 4, broken=True),
+    Scene("broken", 20, 4, broken=True, poisoned=True),
 )
 
 
@@ -72,7 +73,7 @@ class _Painter:
         objectness = np.full((count, 1), 0.5) if self.scene.tied else self.rng.random((count, 1))
         fields = encode_scores(layout, self._scores(), objectness) | self._extras()
         for field, values in (fields | box_fields(layout, self._boxes())).items():
-            if self.scene.broken:
+            if self.scene.poisoned:
                 rows = self.rng.integers(count, size=2 * len(_BAD_VALUES))
                 values[rows, self.rng.integers(values.shape[1], size=len(rows))] = _BAD_VALUES * 2
             self.raw.write(field, self.image, self.anchors, values)

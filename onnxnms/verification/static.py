@@ -19,7 +19,7 @@ from onnxnms.spec.records import Array
 from onnxnms.verification.expected import Expected
 from onnxnms.verification.raw import RawBatch
 from onnxnms.verification.replay import PAIRS_AT_ONCE, Mismatch
-from onnxnms.verification.rounding import SIGMOID_ERROR, Margins, overlap_bounds
+from onnxnms.verification.rounding import Margins, overlap_bounds
 
 Names = tuple[str, ...] | None
 # The graph ranks anchors by an upper bound on their scores, which may be this much too high.
@@ -38,8 +38,9 @@ def check_inexact(
 ) -> Margins:
     """Check an image whose `exact` is 0. Return margins in which the left-out are optional."""
     margins, places = expected.margins, options.max_candidates
+    precision = margins.precision
     # Boxes that are too small or not finite are found out late, and may take any number of places.
-    if options.min_size or _has_odd_values(expected.predictions, raw, image):
+    if options.min_size or _has_odd_values(expected, raw, image):
         return margins._replace(optional=np.ones_like(margins.optional))
     certain_lows = np.sort(margins.low[~margins.optional])
     surely_ahead = len(certain_lows) - np.searchsorted(certain_lows, margins.high[picks], "right")
@@ -48,7 +49,7 @@ def check_inexact(
 
     maybe_ahead = len(margins.high) - np.searchsorted(np.sort(margins.high), margins.low)
     bounds = _anchor_bounds(expected.predictions, options, raw.head.layout.class_names)
-    bounds = (bounds + 2 * SIGMOID_ERROR) * _BOUND_SLACK
+    bounds = (bounds + 2 * precision.sigmoid_error) * (_BOUND_SLACK + 4 * precision.function_error)
     anchors_ahead = len(bounds) - np.searchsorted(bounds, margins.low)
     may_be_outside = np.maximum(maybe_ahead, anchors_ahead) > places
     has_places_left = max(len(margins.low), (bounds > score_floor(options)).sum()) <= places
@@ -64,7 +65,7 @@ def _rounds_surely_suffice(expected: Expected, rows: int, options: Options) -> b
         return True
     if len(everyone) ** 2 > PAIRS_AT_ONCE:
         return False
-    _, overlaps = overlap_bounds(candidates.boxes, expected.margins.box, everyone, everyone)
+    _, overlaps = overlap_bounds(candidates.boxes, expected.margins, everyone, everyone)
     reach = _are_neighbours(overlaps, candidates.classes, everyone, options) + np.eye(len(everyone))
     for _ in range(options.rounds.bit_length()):  # each doubles the length of the paths
         reach = np.sign(reach @ reach)
@@ -129,12 +130,13 @@ def _anchor_bounds(predictions: Predictions, options: Options, names: Names) -> 
     return np.sort(np.nan_to_num(scores.max(axis=1), nan=HUGE, posinf=HUGE))
 
 
-def _has_odd_values(predictions: Predictions, raw: RawBatch, image: int) -> bool:
+def _has_odd_values(expected: Expected, raw: RawBatch, image: int) -> bool:
     """Whether anything is not finite, or a factor of a score is no probability."""
-    layout = raw.head.layout
+    layout, predictions = raw.head.layout, expected.predictions
     views = [view for field in layout.fields.values() for view in raw.levels(field, image)]
     parts = (*views, predictions.boxes, predictions.scores)
-    if not all(float(np.abs(part).max(initial=0)) < HUGE for part in parts):
+    limit = expected.margins.precision.limit / 2
+    if not all(float(np.abs(part).max(initial=0)) < limit for part in parts):
         return True
     is_product = layout.objectness is not None and layout.scores.activation == "none"
     return is_product and bool((np.abs(raw.read(layout.scores, image) - 0.5) > 0.5).any())

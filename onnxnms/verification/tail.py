@@ -12,12 +12,15 @@ from onnxnms.spec.layouts import Head
 from onnxnms.spec.layouts.head import fixed
 from onnxnms.spec.options import Options
 from onnxnms.spec.records import Array
+from onnxnms.verification.precision import FLOAT32, Precision
 from onnxnms.verification.raw import InputSize, RawBatch
 from onnxnms.verification.report import Tally
 from onnxnms.verification.rows import check_batch
 from onnxnms.verification.scenes import SCENES, Scene, paint
 
 _OPEN_CLASS_COUNT = 5
+# A graph that takes no picture may be given large boxes, or fractions.
+_EXTREME_SIZES = ((4096, 4096), (1, 1))
 
 
 class _Run(NamedTuple):
@@ -34,22 +37,27 @@ def check_scenes(
     feeds_image: bool,
     can_tune: bool,
     size: InputSize,
+    precision: Precision = FLOAT32,
 ) -> Tally:
     """`size` is the one at which the detector is known to run."""
     tally, seeds = Tally(), itertools.count()
     wanted = options.class_indices(head.class_count, head.layout.class_names) or [0]
     listed = options.thresholds_by_index(head.class_count, head.layout.class_names)
     classes = max(_OPEN_CLASS_COUNT, max([*wanted, *listed]) + 2)
-    for run in _runs(head, _other_values(options) if can_tune else {}, size):
+    runs = list(_runs(head, _other_values(options) if can_tune else {}, size))
+    if precision.is_float16 and not head.image:
+        runs += [runs[0]._replace(size=each) for each in _EXTREME_SIZES]
+    for run in runs:
         raw = RawBatch.zeros(head, len(run.scenes), run.size, classes)
         tuned = options.replace(**run.changes)
         for image, scene in enumerate(run.scenes):
-            paint(raw, image, scene, tuned, next(seeds))
+            is_poisoned = scene.poisoned and precision.has_nan
+            paint(raw, image, scene._replace(poisoned=is_poisoned), tuned, next(seeds))
         feeds = raw.tensors | {key: np.array([value], "f") for key, value in run.changes.items()}
         if feeds_image and head.image:
             feeds[head.image.name] = _blank_image(head, len(run.scenes), run.size)
         setting = "".join(f", {key} fed as {value:g}" for key, value in run.changes.items())
-        checked = check_batch(session(feeds), raw, tuned, len(run.scenes))
+        checked = check_batch(session(feeds), raw, tuned, len(run.scenes), precision)
         for scene, one in zip(run.scenes, checked, strict=True):
             tally += one.tally.at(f"the {scene.name} scene{setting}")
     return tally

@@ -4,11 +4,11 @@ import numpy as np
 
 from onnxnms.spec.records import Array
 from onnxnms.verification.replay import PAIRS_AT_ONCE, Replay
-from onnxnms.verification.rounding import ROUNDING, overlap_bounds
+from onnxnms.verification.rounding import overlap_bounds
 
 
 def may_be_voted(replay: Replay) -> tuple[Array, Array]:
-    """For each row, whether its float32 score may be unchanged, and whether it must be."""
+    """For each row, whether its rounded score may be unchanged, and whether it must be."""
     picks, margins = replay.picks, replay.margins
     may = replay.scores >= margins.low[picks]
     must = (replay.least[picks] == 1) | (replay.scores >= margins.high[picks])
@@ -32,7 +32,7 @@ def _mean_bounds(
     replay: Replay, picks: Array, members: Array, voting_iou: float
 ) -> tuple[Array, Array]:
     boxes, margins = replay.candidates.boxes, replay.margins
-    least, most = overlap_bounds(boxes, margins.box, picks, members)
+    least, most = overlap_bounds(boxes, margins, picks, members)
     # If anything votes, the pick does. If nothing does, its box stays, as if it voted alone.
     is_pick = picks[:, None] == members
     is_certain = is_pick | ((least >= voting_iou) & ~margins.optional[members])
@@ -50,10 +50,17 @@ def _mean_bounds(
     weight = total(lightest)
     mean = total(lightest * boxes[voters]) / weight
     pulls = spare * (boxes[voters] - mean[row])
-    # Two float32 sums over the voters, of coordinates that have their own errors.
+    # Two sums over the voters, of coordinates that have their own errors.
     reach = np.maximum.reduceat(np.abs(boxes[voters]).max(axis=1, keepdims=True), first)
     error = np.maximum.reduceat(margins.box[voters], first)
-    error = error + (2 * np.bincount(row)[:, None] + 4) * ROUNDING * reach
+    error = (
+        error
+        + (
+            2 * margins.precision.sum_error(np.bincount(row)[:, None])
+            + 4 * margins.precision.rounding
+        )
+        * reach
+    )
     return (
         mean + total(np.minimum(pulls, 0)) / weight - error,
         mean + total(np.maximum(pulls, 0)) / weight + error,

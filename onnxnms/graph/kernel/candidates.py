@@ -57,7 +57,8 @@ class Candidates:
         """A box below `min_size` gets the score 0."""
         if settings.min_size is None:
             return self
-        low, high = self.boxes.corners.split(2)  # each [2, n]
+        # No Split: onnxruntime would take it for voting's, which cuts the same tensor in four.
+        low, high = (self.boxes.corners.part(row, row + 2, axis=0) for row in (0, 2))  # [2, n]
         too_small = indicator(high - low < settings.min_size).max(0)
         return replace(self, scores=self.scores * (1 - too_small))
 

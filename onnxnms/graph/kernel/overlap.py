@@ -10,7 +10,8 @@ from onnxnms.graph.trace.portable import positive_or_one
 from onnxnms.graph.trace.tracing import stage
 
 PROB_IOU_EPSILON = 1e-7
-LONGEST_SCALED_SIDE = 176  # the sum of two such squares still fits float16
+# A union stays below 2 * 90 * 90, and so below 16,384. Qualcomm's NPU gets 0 if it divides by more.
+LONGEST_SCALED_SIDE = 90
 
 
 class Parts(NamedTuple):
@@ -120,9 +121,9 @@ def _fitting_scale(low: Tensor, high: Tensor) -> Tensor:
     """[1, 1]: the largest power of two at which no side is too long, and no corner too far out."""
     reach = op.Max(high, low * -1) * (1 / 256)
     extent = op.Max(high * 0.5 - low * 0.5, reach).row().max(1)  # a whole side could overflow
-    powers = 2.0 ** np.arange(-9, 15)[None]
+    powers = 2.0 ** np.arange(-10, 15)[None]
     fits = indicator(extent < constant(LONGEST_SCALED_SIDE / 2 / powers))
-    return op.Max((fits * constant(powers)).max(1), 2.0**-10)
+    return op.Max((fits * constant(powers)).max(1), 2.0**-11)
 
 
 @stage("overlap")
