@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from onnxnms.errors import OnnxNmsError
 from onnxnms.runtime.pictures import Picture
 from onnxnms.spec.layouts import ImageInput, Preprocessing
+from onnxnms.spec.overrides import check_takes_pictures
 
 DEFAULT_SIDE = 640  # where neither the model nor the preprocessing fixes one
 SIDE_STEP = 64  # an open side that is scaled stays a multiple of every usual stride
+_KEYS_A = -0.75  # OpenCV's choice for the one parameter of Keys' cubic curve
+
+Tile = tuple[int, int, int, int]  # x1, y1, x2, y2 in a photo
 
 
 class View(NamedTuple):
@@ -19,7 +22,7 @@ class View(NamedTuple):
 
     scale: float = 1.0
     flipped: bool = False
-    tile: tuple[int, int, int, int] | None = None  # the part that is shown: x1, y1, x2, y2
+    tile: Tile | None = None  # the part that is shown, if not all
 
 
 PLAIN_VIEW = View()
@@ -56,8 +59,8 @@ def prepare(
 ) -> Prepared:
     height, width = picture.shape[:2]
     left, top, right, bottom = view.tile or (0, 0, width, height)
-    placement = _place((bottom - top, right - left), image, preprocessing, view)
-    canvas = _paint(picture[top:bottom, left:right], placement, preprocessing.pad_value)
+    placement = place((bottom - top, right - left), image, preprocessing, view)
+    canvas = _paint(picture[top:bottom, left:right], placement, preprocessing)
     shift_x, shift_y = (placement.shift - np.multiply(placement.gain, (left, top))).tolist()
     in_photo = placement._replace(shift=(shift_x, shift_y), photo_size=(height, width))
     return Prepared(_as_tensor(canvas, image, preprocessing), in_photo)
@@ -71,17 +74,25 @@ def input_size(image: ImageInput, preprocessing: Preprocessing) -> tuple[int, in
     )
 
 
-def _place(
-    photo_size: tuple[int, int], image: ImageInput, preprocessing: Preprocessing, view: View
+def place(
+    photo_size: tuple[int, int],
+    image: ImageInput,
+    preprocessing: Preprocessing,
+    view: View = PLAIN_VIEW,
 ) -> Placement:
     fixed = np.array([image.size_of("W") or 0, image.size_of("H") or 0])
     canvas = np.array(input_size(image, preprocessing)[::-1])
-    photo, room = np.array(photo_size[::-1]), canvas * view.scale
+    photo, margin = np.array(photo_size[::-1]), preprocessing.margin
+    room = (canvas - 2 * margin) * view.scale
     if view.scale != 1:
-        canvas = np.where(fixed, fixed, np.ceil(room / SIDE_STEP).astype(int) * SIDE_STEP)
-    size = room if preprocessing.resize == "stretch" else photo * (room / photo).min()
+        canvas = np.where(
+            fixed, fixed, np.ceil((room + 2 * margin) / SIDE_STEP).astype(int) * SIDE_STEP
+        )
+    # Multiplied before it is divided, so that an exact half rounds as in a graph with `frame`.
+    fitted = np.minimum(room, photo * room[::-1] / photo[::-1])
+    size = room if preprocessing.resize == "stretch" else fitted
     size = np.clip(np.rint(size), 1, canvas)
-    left, top = (canvas - size) // 2 if preprocessing.resize == "letterbox" else (0, 0)
+    left, top = (canvas - size) // 2 if preprocessing.resize == "letterbox" else (margin, margin)
     gain_x, gain_y = (size / photo).tolist()
     if view.flipped:
         gain_x, left = -gain_x, left + size[0]
@@ -89,28 +100,41 @@ def _place(
     return Placement((gain_x, gain_y), (float(left), float(top)), fed_size, photo_size)
 
 
-def _paint(picture: Picture, placement: Placement, pad_value: int) -> Image.Image:
+def _paint(picture: Picture, placement: Placement, preprocessing: Preprocessing) -> Image.Image:
+    (gain_x, gain_y), (left, top) = placement.gain, placement.shift
+    if preprocessing.interpolation == "bicubic":  # which leaves only placing and mirroring
+        picture = _bicubic(picture, (gain_y, abs(gain_x)))
+        gain_x, gain_y = np.sign(gain_x), 1
     # Image.resize would antialias. Detectors are trained on OpenCV's bilinear resize, which
     # does not, and neither does this.
-    (gain_x, gain_y), (left, top) = placement.gain, placement.shift
     return Image.fromarray(picture).transform(
         placement.input_size[::-1],
         Image.Transform.AFFINE,
         (1 / gain_x, 0, -left / gain_x, 0, 1 / gain_y, -top / gain_y),
         Image.Resampling.BILINEAR,
-        fillcolor=(pad_value,) * 3,
+        fillcolor=(preprocessing.pad_value,) * 3,
     )
+
+
+def _bicubic(picture: Picture, gains: tuple[float, float]) -> Picture:
+    """Resize the height and the width as OpenCV does. Pillow's cubic curves are others."""
+    pixels: NDArray[Any] = picture
+    for gain in gains:
+        places = (np.arange(round(len(pixels) * gain)) + 0.5) / gain - 0.5
+        taps = np.floor(places).astype(int) + np.arange(-1, 3)[:, None]  # [4, new length]
+        away = np.abs(taps - places).astype(np.float32)
+        near = ((_KEYS_A + 2) * away - (_KEYS_A + 3)) * away**2 + 1
+        weights = np.where(away <= 1, near, _KEYS_A * (away - 1) * (away - 2) ** 2)
+        rows = pixels.take(taps, axis=0, mode="clip")
+        pixels = np.einsum("tn,tnwc->wnc", weights, rows)  # turned, for the next axis
+    return np.rint(pixels).clip(0, 255).astype(np.uint8)
 
 
 def _as_tensor(
     canvas: Image.Image, image: ImageInput, preprocessing: Preprocessing
 ) -> NDArray[Any]:
+    check_takes_pictures(image)
     channels = image.size_of("C") or 3
-    if channels not in (1, 3) or not (image.dtype == "uint8" or image.dtype.startswith("float")):
-        raise OnnxNmsError(
-            f"the input {image.name!r} takes {channels} channels of {image.dtype}, and a picture "
-            "gives 1 or 3 of uint8 or float; prepare the tensor yourself"
-        )
     pixels = np.asarray(canvas.convert("L") if channels == 1 else canvas)
     pixels = np.atleast_3d(pixels).transpose(2, 0, 1)
     if preprocessing.channel_order == "BGR":

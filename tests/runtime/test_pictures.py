@@ -1,8 +1,11 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
-from onnxnms.errors import OnnxNmsError
+from onnxnms.errors import OnnxNmsError, OnnxNmsWarning
 from onnxnms.runtime import pictures
 from onnxnms.runtime.pictures import list_pictures, read_picture
 from onnxnms.runtime.preprocess import View, prepare
@@ -16,11 +19,13 @@ def image_input(*shape, **more):
     return ImageInput(name="images", shape=shape, **more)
 
 
-def test_exif_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("name", ["turned.png", "turned.tif"])
+@pytest.mark.parametrize("levels", [NOISE[..., 0], NOISE[..., 0] * np.uint16(257)])
+def test_exif_rotation_is_applied(tmp_path, name, levels):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(NOISE)).save(tmp_path / "turned.png", exif=exif)
-    assert np.array_equal(read_picture(tmp_path / "turned.png"), NOISE)
+    Image.fromarray(np.rot90(levels)).save(tmp_path / name, exif=exif)
+    assert np.array_equal(read_picture(tmp_path / name), NOISE[..., [0, 0, 0]])
 
 
 @pytest.mark.parametrize(
@@ -35,6 +40,53 @@ def test_exif_rotation_is_applied(tmp_path):
 def test_grey_of_any_depth_becomes_rgb(tmp_path, name, levels):
     Image.fromarray(levels).save(tmp_path / name)
     assert np.array_equal(read_picture(tmp_path / name), NOISE[..., [0, 0, 0]])
+
+
+def write_deep_png(path, levels, bits=None):
+    """Pillow writes no colours of 16 bits."""
+    height, width, channels = levels.shape
+    kind = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", width, height, 16, kind, 0, 0, 0),
+        *([b"sBIT" + bytes([bits] * channels)] if bits else []),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels)),
+        b"IEND",
+    ]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return path
+
+
+def with_white(white, channels=3):
+    return np.rint(NOISE[..., :channels] * (white / 255)).astype(np.uint16)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("bits", "white"), [(12, 4095), (10, 1023), (12, 65535)])
+@pytest.mark.parametrize("colours", [1, 3])
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_a_png_is_read_at_the_depth_that_it_states(tmp_path, bits, white, colours, alpha):
+    levels = np.pad(with_white(white, colours), ((0, 0), (0, 0), (0, alpha)), constant_values=white)
+    picture = read_picture(write_deep_png(tmp_path / "a.png", levels, bits))
+    assert np.array_equal(picture, np.broadcast_to(NOISE[..., :colours], NOISE.shape))
+
+
+@pytest.mark.filterwarnings("error")
+def test_tiff_and_pgm_are_read_at_the_depth_that_they_state(tmp_path):
+    levels = with_white(4095)[..., 0]
+    Image.fromarray(levels).save(tmp_path / "a.tif", tiffinfo={ExifTags.Base.MaxSampleValue: 4095})
+    (tmp_path / "a.pgm").write_bytes(b"P5 50 30 4095 " + levels.astype(">u2").tobytes())
+    for name in ("a.tif", "a.pgm"):
+        assert np.array_equal(read_picture(tmp_path / name), NOISE[..., [0, 0, 0]])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("colours", [1, 3])
+def test_twelve_bits_that_are_not_stated_draw_a_warning(tmp_path, name, colours):
+    pytest.importorskip("cv2").imwrite(str(tmp_path / name), with_white(4095, colours)[..., ::-1])
+    with pytest.warns(OnnxNmsWarning, match=f"{name} has 16 bits but no value above 4,095"):
+        picture = read_picture(tmp_path / name)
+    assert np.abs(picture - with_white(4095, colours) / 257).max() <= 0.5
 
 
 def test_transparent_parts_lie_on_white(tmp_path):
@@ -65,16 +117,40 @@ def test_a_folder_lists_its_visible_pictures(tmp_path):
     assert [path.name for path in list_pictures(tmp_path)] == ["a.png", "b.JPG", "c.webp"]
 
 
+def test_a_folder_is_in_natural_order(tmp_path):
+    names = ["2/z.png", "10/a.png", "f1.png", "F02.png", "f2b.png", "f10.png", "f².png"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert list_pictures(tmp_path) == [tmp_path / name for name in names]
+
+
 @pytest.mark.parametrize("size", [(17, 23), (64, 96)])
-def test_resizing_equals_opencv(size):
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_resizing_equals_opencv(size, interpolation):
     cv2 = pytest.importorskip("cv2")
-    stretch = PIXELS.replace(resize="stretch")
-    tensor = prepare(NOISE, image_input(*size, 3, axes="HWC"), stretch).tensor
-    assert np.abs(tensor - cv2.resize(NOISE, size[::-1])).max() <= 1
+    stretch = PIXELS.replace(resize="stretch", interpolation=interpolation)
+    method = cv2.INTER_CUBIC if interpolation == "bicubic" else cv2.INTER_LINEAR
+    expected = cv2.resize(NOISE, size[::-1], interpolation=method)
+    image = image_input(*size, 3, axes="HWC")
+    assert np.abs(prepare(NOISE, image, stretch).tensor - expected).max() <= 1
+    mirrored = prepare(NOISE, image, stretch, View(flipped=True)).tensor
+    assert np.abs(mirrored[:, ::-1] - expected).max() <= 1
+
+
+@pytest.mark.parametrize(("resize", "top"), [("letterbox", 17), ("pad", 2)])
+def test_a_margin_stays_free(resize, top):
+    steps = PIXELS.replace(resize=resize, margin=2)
+    expected = np.pad(NOISE, ((top, 34 - top), (2, 2), (0, 0)), constant_values=114)
+    assert np.array_equal(
+        prepare(NOISE, image_input(64, 54, 3, axes="HWC"), steps).tensor, expected
+    )
 
 
 @pytest.mark.parametrize("resize", ["letterbox", "pad", "stretch"])
-@pytest.mark.parametrize("view", [View(), View(flipped=True), View(0.5), View(0.5, True)])
+@pytest.mark.parametrize(
+    "view", [View(), View(flipped=True), View(0.5), View(0.5, True), View(1, True, (5, 10, 50, 70))]
+)
 @pytest.mark.parametrize("sides", [(128, 192), ("height", "width")])
 def test_the_way_back_finds_a_painted_box(resize, view, sides):
     photo = np.zeros((100, 60, 3), np.uint8)
