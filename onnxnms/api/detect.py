@@ -1,17 +1,19 @@
 """`onnxnms.Detector`."""
 
+from collections.abc import Iterable
 from typing import Unpack
 
 from PIL import Image
 
 from onnxnms.errors import OnnxNmsError
+from onnxnms.files import PathLike
 from onnxnms.inference import drawing
 from onnxnms.inference.comparison import Comparison
 from onnxnms.inference.detections import Detections
 from onnxnms.inference.loaded import DetectorKeywords, LoadedDetector
 from onnxnms.inference.pipeline import Pipeline
-from onnxnms.inference.settings import counterpart, describe
-from onnxnms.inference.sources import PictureSource, load_picture
+from onnxnms.inference.sources import PictureSource, find_sources, load_picture
+from onnxnms.inference.stream import Stream
 from onnxnms.patching.read import ModelSource
 
 
@@ -28,9 +30,10 @@ class Detector:
             model: A path or an `onnx.ModelProto`.
             **options: Those of `patch` that decide the detections, which outrank a patched file's
                 own; `preprocessing`, a dictionary of the steps to change; `class_names`, a list or
-                a file; and `scales` and `flip`, whose views all go through one NMS.
+                a file; `scales`, `flip`, `tiles` and `tile_size`, whose views all go through one
+                NMS; and `provider` and `threads`, for onnxruntime.
         """
-        self._loaded = LoadedDetector(model, options)
+        self._loaded = LoadedDetector(model, options, min_size_of_photo=True)
         self._pipeline = Pipeline(self._loaded)
         if options.get("flip") and self._loaded.keypoint_count:
             raise OnnxNmsError(
@@ -52,16 +55,35 @@ class Detector:
 
     def compare(self, photo: PictureSource) -> Comparison:
         """Detect with hard NMS and with Soft-NMS, at the same thresholds."""
-        asked = self._loaded.options
-        if not asked.is_soft:
-            settings = [asked, counterpart(asked.replace(box_voting=None))]
-        else:
-            settings = [counterpart(asked), asked]
-        hard, soft = self._pipeline.detect(load_picture(photo), settings)
-        return Comparison(hard, soft, describe(settings[0]), describe(settings[1]))
+        return self._pipeline.compare(load_picture(photo))
 
     def draw(self, photo: PictureSource, found: Detections | Comparison) -> Image.Image:
         """Draw detections on their photo, or the two sides of a comparison next to each other."""
         if isinstance(found, Comparison):
             return drawing.side_by_side(load_picture(photo), found)
         return drawing.draw(load_picture(photo), found)
+
+    def stream(
+        self,
+        sources: PathLike | Iterable[PathLike],
+        *,
+        output: PathLike | None = None,
+        yolo: PathLike | None = None,
+        compare: bool = False,
+        fps: float | None = None,
+    ) -> Stream:
+        """Go through videos, pictures and folders: `for frame in detector.stream("clip.mp4")`.
+
+        Args:
+            sources: One path or several.
+            output: Where to draw: a picture, a video or a folder. A video is written when the
+                loop has run to its end.
+            yolo: A folder for a YOLO label file of each frame.
+            compare: Give each frame a `comparison` too, and draw that.
+            fps: The frames a second of a video that is drawn from pictures; 25 if not given.
+
+        Returns:
+            An iterable of frames, each with `file`, `number` and `time`, and with `picture` and
+            `detections` or, if it is broken, with `error`.
+        """
+        return Stream(self._pipeline, find_sources(sources), output, yolo, compare, fps)

@@ -1,22 +1,24 @@
 """`onnxnms detect`."""
 
+import json
 from collections import Counter
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxnms.cli import REFUSED_INPUT, options, picture_options
 from onnxnms.cli.options import PATH
-from onnxnms.cli.output import echo, echo_json, echo_table
-from onnxnms.cli.picture_options import progress_bar
-from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.files import check_writable, replacing
+from onnxnms.cli.output import echo, echo_json, echo_remark, echo_table
+from onnxnms.cli.picture_options import erase_progress_bar, progress_bar
+from onnxnms.errors import OnnxNmsError, listed, warn
 
-_DRAWING_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+if TYPE_CHECKING:
+    from onnxnms.api.commands import Frame
 
 
-@click.command(short_help="Find objects in pictures, and list or draw them.")
+@click.command(short_help="Find objects in pictures and videos, and list or draw them.")
 @click.argument("model", type=PATH)
 @click.argument("pictures", nargs=-1, required=True, type=PATH)
 @click.option(
@@ -25,12 +27,15 @@ _DRAWING_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
     "--draw",
     metavar="FILE|DIR",
     type=PATH,
-    help="Draw the detections: into a .png or .jpg file for one picture, else into a folder.",
+    help="Draw the detections: into a .png or .jpg, a video such as .mp4, or a folder.",
 )
+@click.option("--fps", type=float, help="Of a video that is drawn from pictures.  [default: 25]")
 @click.option(
     "--compare", is_flag=True, help="Put hard NMS beside Soft-NMS, and mark the saved boxes."
 )
 @options.json_option
+@click.option("--jsonl", is_flag=True, help="Print a line of JSON for each frame, as it is done.")
+@click.option("--yolo", metavar="DIR", type=PATH, help="Write a YOLO label file for each frame.")
 @click.option("--coco", is_flag=True, help="Print COCO results.")
 @click.option(
     "--data", metavar="FILE", type=PATH, help="With --coco: the instances file whose ids to use."
@@ -44,128 +49,109 @@ def command(
     /,
     model: str,
     pictures: tuple[str, ...],
-    output: str | None,
-    compare: bool,
     as_json: bool,
+    jsonl: bool,
     coco: bool,
     data: str | None,
     **flags: Any,
 ) -> None:
-    """Run MODEL on PICTURES, which are files or folders. Boxes are in each picture's own pixels.
+    """Run MODEL on PICTURES: files, videos or folders. Boxes are in each picture's own pixels.
 
     An unpatched model is patched in memory, and a flag outranks a patched file's own setting.
-    A picture that cannot be read is reported; the others are done, and the exit status is 2.
+    A picture or frame that cannot be read is reported; the others are done, and the exit status
+    is 2.
 
     \b
       onnxnms detect model.onnx photo.jpg
       onnxnms detect model.onnx photo.jpg --compare -o both.png
-      onnxnms detect model.onnx photos --json
+      onnxnms detect model.onnx clip.mp4 -o drawn.mp4 --jsonl
+      onnxnms detect model.onnx photos --tiles --yolo labels
     """
-    from onnxnms.api.commands import CocoNumbering, find_pictures, load_picture
+    from onnxnms.api.commands import CocoNumbering
     from onnxnms.api.detect import Detector
 
-    if coco and (as_json or compare):
-        raise OnnxNmsError("--coco prints results alone; drop --json and --compare")
+    if as_json + jsonl + coco > 1:
+        raise OnnxNmsError("--json, --jsonl and --coco each fill the output; give one of them")
+    if coco and flags["compare"]:
+        raise OnnxNmsError("--coco prints results alone; drop --compare")
     if data and not coco:
         raise OnnxNmsError("--data gives the ids for --coco; add that, or use `onnxnms eval`")
-    paths = find_pictures(pictures)
+    for_stream = {name: flags.pop(name) for name in ("output", "yolo", "compare", "fps")}
     detector = Detector(model, **picture_options.as_keywords(flags))
     numbering = CocoNumbering(data, detector.class_names, detector.class_count)
-    drawings = _drawings(Path(output), paths) if output else {}
+    stream = detector.stream(pictures, **for_stream)
 
-    reports: list[dict[str, Any]] = []
-    unreadable = []
-    for path in progress_bar(list(paths), "detecting"):
-        try:
-            picture = load_picture(path)
-        except OnnxNmsError as error:
-            unreadable.append({"file": str(path), "error": str(error)})
-            echo(f"error: {error}", err=True)
-            continue
-        pair = detector.compare(picture) if compare else None
-        found = pair.soft if pair else detector(picture)
-        if found.reached_limit:
-            warn(f"{path}: max_detections ({len(found)}) was reached, so there may be more")
-        if not found.exact:
-            warn(f"{path}: the static form ran out of candidates or rounds, so it is not exact")
-        reports += numbering.results(path, found) if coco else [_report(path, found, pair)]
-        if drawings:
-            with replacing(drawings[path]) as temporary:
-                detector.draw(picture, pair or found).save(temporary, quality=92)
-            if not coco:
-                reports[-1]["drawing"] = str(drawings[path])
-
-    if coco or as_json:
-        echo_json(reports if coco else {"pictures": reports, "unreadable": unreadable})
+    broken: list[dict[str, Any]] = []
+    frames = _with_remarks(progress_bar(stream, "detecting"), broken)
+    if jsonl:
+        for frame in frames:
+            erase_progress_bar()
+            click.echo(json.dumps(frame.to_record()))
+    elif coco:
+        found = ((each.numbered(each.file), each.detections) for each in frames)
+        echo_json([row for path, own in found if own for row in numbering.results(path, own)])
+    elif as_json:
+        records = [frame.to_record() for frame in frames if not frame.error]
+        echo_json({"pictures": records, "unreadable": broken})
     else:
-        for report in reports:
-            _echo_report(report)
-    if unreadable:
+        for _, of_file in groupby((each for each in frames if not each.error), lambda f: f.file):
+            _echo_file(of_file)
+    if broken:
         context.exit(REFUSED_INPUT)
 
 
-def _drawings(output: Path, paths: dict[Path, Path]) -> dict[Path, Path]:
-    """Where each picture's drawing goes."""
-    if output.suffix.lower() in _DRAWING_SUFFIXES and not output.is_dir():
-        if len(paths) > 1:
-            raise OnnxNmsError(f"{len(paths)} drawings do not fit in {output}; give a folder")
-        check_writable(output, inputs=paths)
-        return dict.fromkeys(paths, output)
-    targets = {
-        path: output / (name if name.suffix.lower() in _DRAWING_SUFFIXES else f"{name}.png")
-        for path, name in paths.items()
-    }
-    for target, count in Counter(targets.values()).most_common(1):
-        if count > 1:
-            raise OnnxNmsError(
-                f"{count} pictures would be drawn to {target}; give their parent folder"
-            )
-    sources = {path.resolve() for path in paths}
-    for path, target in targets.items():
-        if target.resolve() in sources:
-            raise OnnxNmsError(f"drawing would destroy the picture {target}; choose another folder")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OnnxNmsError(f"cannot create {target.parent}: {error.strerror}") from None
-        check_writable(target, inputs=[path])
-    return targets
+def _with_remarks(frames: Iterable["Frame"], broken: list[dict[str, Any]]) -> Iterator["Frame"]:
+    """Pass the frames on, and report the broken ones and, once for each file, the doubtful."""
+    for frame in frames:
+        if (found := frame.detections) is None:
+            erase_progress_bar()
+            echo_remark("error", frame.error)
+            broken.append(frame.to_record())
+        elif found.reached_limit or not found.exact:
+            erase_progress_bar()
+            where = f"{frame.file}{'' if frame.number is None else ', in some frames'}"
+            if found.reached_limit:
+                warn(f"{where}: max_detections ({len(found)}) was reached, so there may be more")
+            if not found.exact:
+                warn(
+                    f"{where}: the static form ran out of candidates or rounds, so it is not exact"
+                )
+        yield frame
 
 
-def _report(path: Path, found: Any, pair: Any) -> dict[str, Any]:
-    height, width = found.photo_size
-    report = {
-        "file": str(path),
-        "width": width,
-        "height": height,
-        "reached_limit": found.reached_limit,
-        "exact": found.exact,
-        "detections": found.to_records(),
-    }
-    if pair:
-        for record, saved in zip(report["detections"], pair.saved.tolist(), strict=True):
-            record["saved"] = saved
-        report["hard_detections"] = pair.hard.to_records()
-    return report
+def _echo_file(frames: Iterator["Frame"]) -> None:
+    """A table for a picture, and one line for a video."""
+    first = next(frames)
+    is_picture = first.number is None
+    names: Counter[str] = Counter()
+    count = saved = hard = 0
+    for frame in [first] if is_picture else chain([first], frames):
+        count += 1
+        names.update(frame.detections.names if frame.detections else ())
+        if pair := frame.comparison:
+            saved, hard = saved + pair.saved.sum(), hard + len(pair.hard)
+    summary = f"{first.file}: {names.total()} found"
+    if not is_picture:
+        summary += f" in {count} frame{'s' * (count > 1)}"
+        summary += f" ({listed([f'{n} {name}' for name, n in names.most_common()])})" * bool(names)
+    if first.comparison:
+        summary += f", {saved} of them saved; hard NMS finds {hard}"
+    erase_progress_bar()
+    echo(summary + (f"; drawn in {first.drawing}" if first.drawing else ""))
+    if is_picture and names:
+        _echo_detections(first.to_record()["detections"])
 
 
-def _echo_report(report: dict[str, Any]) -> None:
-    records = report["detections"]
-    summary = f"{report['file']}: {len(records)} found"
-    if "hard_detections" in report:
-        saved = sum(record["saved"] for record in records)
-        summary += f", {saved} of them saved; hard NMS finds {len(report['hard_detections'])}"
-    echo(summary + (f"; drawn in {report['drawing']}" if "drawing" in report else ""))
-    if records:
-        angle = ["angle"] if "angle" in records[0] else []
-        rows = [
-            [
-                record["name"],
-                f"{record['score']:.3f}",
-                *(f"{edge:.1f}" for edge in record["box"]),
-                *(f"{record[key]:.3f}" for key in angle),
-                "saved" if record.get("saved") else "",
-            ]
-            for record in records
+def _echo_detections(records: list[dict[str, Any]]) -> None:
+    angle = ["angle"] if "angle" in records[0] else []
+    rows = [
+        [
+            record["name"],
+            f"{record['score']:.3f}",
+            *(f"{edge:.1f}" for edge in record["box"]),
+            *(f"{record[key]:.3f}" for key in angle),
+            "saved" if record.get("saved") else "",
         ]
-        echo_table(["class", "score", "x1", "y1", "x2", "y2", *angle, ""], rows)
+        for record in records
+    ]
+    echo_table(["class", "score", "x1", "y1", "x2", "y2", *angle, ""], rows)

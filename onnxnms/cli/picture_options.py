@@ -1,7 +1,8 @@
 """The flags of the commands that run a model on photos."""
 
+import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import click
@@ -24,8 +25,9 @@ def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> Any:
 names_and_preprocessing = options.together(
     click.option(
         "--class-names",
-        metavar="coco|voc|FILE",
-        help="The model's classes; a file has one a line, or is a data.yaml.  [default: its own]",
+        metavar="coco|voc|LIST|FILE",
+        help="The model's classes: names with commas between, a file with one a line, or a "
+        "data.yaml.  [default: its own]",
     ),
     click.option(
         "--resize",
@@ -57,6 +59,12 @@ detector_options = options.together(
         help="Show each photo at these scales, such as 1,0.8, and join the candidates.",
     ),
     options.switch("--flip", "Show each photo mirrored too."),
+    options.switch("--tiles", "Show each photo in overlapping tiles too, to find small objects."),
+    click.option(
+        "--tile-size",
+        type=int,
+        help="The longer side of the smallest tiles, in pixels.  [default: the model's input]",
+    ),
     options.switch("--replace-nms", "Replace the hard NMS that the model holds, in memory."),
     click.option("--nms-node", metavar="NAME", multiple=True, help="The NMS node to replace."),
 )
@@ -102,12 +110,24 @@ def with_preprocessing(flags: dict[str, Any]) -> dict[str, Any]:
     return keywords | {"preprocessing": steps}
 
 
-def progress_bar(items: Sequence[Item], label: str) -> Iterator[Item]:
-    hidden = len(items) < 2 or not sys.stderr.isatty()
+def progress_bar(items: Iterable[Item], label: str) -> Iterator[Item]:
+    """Shown in a terminal alone. Without a length it counts."""
+    count = operator.length_hint(items) if sys.stderr.isatty() else 1
     with click.progressbar(
-        items, label=label, file=sys.stderr, show_pos=True, hidden=hidden
+        (item for item in items),
+        length=count or None,
+        label=label,
+        file=sys.stderr,
+        show_pos=True,
+        hidden=count == 1,
     ) as bar:
         yield from bar
+
+
+def erase_progress_bar() -> None:
+    """Make room for a line of text. The bar's next step draws it again."""
+    if sys.stderr.isatty():
+        click.echo("\r\033[K", err=True, nl=False)
 
 
 def with_defaults(command: click.Command, **defaults: str) -> click.Command:

@@ -1,5 +1,6 @@
 """What a detector found in one photo, in the photo's own pixels."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from PIL import Image
 
 from onnxnms.runtime.preprocess import Placement
 from onnxnms.spec.records import Array
+
+VISIBLE = 0.5  # a keypoint counts as seen from this visibility on
 
 
 @dataclass(frozen=True)
@@ -62,21 +65,14 @@ class Detections:
     @property
     def corners(self) -> Array:
         """Each box's four corners [n, 4, 2], turned by its angle."""
-        corners = self.boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
-        if self.angles is None:
-            return corners
-        centres = corners.mean(axis=1, keepdims=True)
-        cos, sin = np.cos(self.angles), np.sin(self.angles)
-        turns = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
-        return np.asarray(centres + (corners - centres) @ turns)
+        return corners_of(self.boxes, self.angles)
 
     @property
     def upright_boxes(self) -> Array:
         """The boxes, or for rotated ones the smallest upright boxes around them."""
         if self.angles is None:
             return self.boxes
-        around = np.concatenate([self.corners.min(axis=1), self.corners.max(axis=1)], axis=1)
-        return clipped(around, self.photo_size)
+        return clipped(box_around(self.corners), self.photo_size)
 
     def mask(self, index: int) -> NDArray[np.bool_] | None:
         """One detection's mask [height, width], or None if the model gives no masks."""
@@ -120,15 +116,48 @@ class Detections:
             results.append(result)
         return results
 
+    def to_yolo(self) -> str:
+        """A YOLO label file: a line for each detection, in fractions of the photo's size."""
+        size = np.array(self.photo_size[::-1])
+        if self.angles is not None:
+            parts = [(self.corners / size).reshape(-1, 8)]
+        else:
+            low, high = self.boxes[:, :2] / size, self.boxes[:, 2:] / size
+            parts = [(low + high) / 2, high - low]
+        if self.keypoints is not None:
+            points = np.nan_to_num(self.keypoints).astype(np.float64)
+            points[..., :2] = np.clip(points[..., :2] / size, 0, 1)
+            points[..., 2:] = 2 * (points[..., 2:] >= VISIBLE)  # a label has 2 for seen, else 0
+            parts.append(points.reshape(len(points), math.prod(points.shape[1:])))
+        return "".join(
+            " ".join([str(label), *(f"{value:.6f}" for value in row)]) + "\n"
+            for label, row in zip(self.classes, np.hstack(parts), strict=True)
+        )
+
     def _extras(self, index: int) -> dict[str, Any]:
         extras = {}
         if self.angles is not None:
             extras["angle"] = _rounded(self.angles[index], 6)
         if self.keypoints is not None:
             extras["keypoints"] = _rounded(np.nan_to_num(self.keypoints[index]))
-        if (mask := self.mask(index)) is not None:
-            extras["mask"] = _run_lengths(mask)
+        if self.masks is not None:
+            patch, left, top = self.masks[index].within(self.boxes[index])
+            extras["mask"] = _run_lengths(patch, left, top, self.photo_size)
         return extras
+
+
+def corners_of(boxes: Array, angles: Array | None) -> Array:
+    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+    if angles is None:
+        return corners
+    centres = corners.mean(axis=1, keepdims=True)
+    cos, sin = np.cos(angles), np.sin(angles)
+    turns = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
+    return np.asarray(centres + (corners - centres) @ turns)
+
+
+def box_around(corners: Array) -> Array:
+    return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
 
 def clipped(boxes: Array, photo_size: tuple[int, int]) -> Array:
@@ -139,8 +168,10 @@ def _rounded(values: Any, digits: int = 3) -> Any:
     return np.asarray(values, np.float64).round(digits).tolist()
 
 
-def _run_lengths(mask: NDArray[np.bool_]) -> dict[str, Any]:
+def _run_lengths(patch: Array, left: int, top: int, size: tuple[int, int]) -> dict[str, Any]:
     """COCO's uncompressed form: column by column, starting with a run of background."""
-    changes = np.flatnonzero(np.diff(mask.ravel(order="F"), prepend=False))
-    counts = np.diff(changes, prepend=0, append=mask.size)
-    return {"size": list(mask.shape), "counts": counts.tolist()}
+    height, width = size
+    columns = np.pad(patch, ((top, height - top - len(patch)), (0, 0))).ravel(order="F")
+    changes = left * height + np.flatnonzero(np.diff(columns, prepend=False, append=False))
+    counts = np.diff(changes[changes < height * width], prepend=0, append=height * width)
+    return {"size": [height, width], "counts": counts.tolist()}

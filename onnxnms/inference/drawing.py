@@ -2,50 +2,72 @@
 
 import colorsys
 import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import cast
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from onnxnms.inference.captions import Captions
 from onnxnms.inference.comparison import Comparison
-from onnxnms.inference.detections import Detections
+from onnxnms.inference.detections import VISIBLE, Detections
 from onnxnms.runtime.pictures import Picture
 from onnxnms.spec.records import Array
 
 Colour = tuple[int, int, int]
 SAVED_COLOUR = (220, 20, 60)  # no class has a red
-MASK_OPACITY = 110  # of 255
-VISIBLE = 0.5  # a keypoint is drawn from this visibility on
-LONGEST_LABEL = 40
+MASK_OPACITY = 130  # of 255
+LONGEST_NAME = 40
+MOST_CAPTIONS = 300
+_GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread any number of hues evenly
+
+# COCO's 17 keypoints are the nose, and then left and right: eye, ear, shoulder, elbow, wrist, hip,
+# knee and ankle. These are its 19 limbs as chains of keypoints: the left, the right, and across.
+COCO_KEYPOINTS = 17
+_SKELETON = {
+    (0, 230, 118): [(0, 1, 3, 5, 7, 9), (5, 11, 13, 15)],
+    (255, 145, 0): [(0, 2, 4, 6, 8, 10), (6, 12, 14, 16)],
+    (64, 196, 255): [(1, 2), (5, 6), (11, 12)],
+}
 
 
 def draw(picture: Picture, found: Detections, saved: Array | None = None) -> Image.Image:
     """`saved` marks the detections that stand out."""
     image = Image.fromarray(picture).copy()
-    pen, stroke = ImageDraw.Draw(image), _stroke(image)
+    if not len(found):
+        return image
+    pen, unit = ImageDraw.Draw(image), _unit(image, found)
+    stroke = max(1, round(unit / 300))
     saved = np.zeros(len(found), bool) if saved is None else saved
     colours = [SAVED_COLOUR if s else _colour(c) for c, s in zip(found.classes, saved, strict=True)]
     order = np.lexsort((found.scores, saved)).tolist()  # what matters most lies on top
-    corners, names = found.corners, found.names
 
     for index in order if found.masks else ():
         patch, left, top = (found.masks or ())[index].within(found.boxes[index])
         if patch.size:
-            image.paste(
-                colours[index], (left, top), Image.fromarray(patch * np.uint8(MASK_OPACITY))
-            )
-    for index in order:
-        outline = [(x, y) for x, y in corners[index].tolist()]
+            opacity = Image.fromarray(patch * np.uint8(MASK_OPACITY))
+            image.paste(_rgb(_GOLDEN * index, 0.85, 1), (left, top), opacity)
+
+    # Captions come before the outlines, so that none can cover one.
+    captions = Captions(found.upright_boxes, image.size, stroke)
+    font, names = _font(max(10, round(6 + unit / 64))), found.names
+    for index in order[::-1][:MOST_CAPTIONS]:
+        score = f"{found.scores[index]:.2f}"
+        full = f"{'saved: ' * bool(saved[index])}{_in_ascii(names[index][:LONGEST_NAME])} {score}"
+        for text in (full, "saved" if saved[index] else score):
+            size = pen.textlength(text, font) + font.size / 2, font.size * 1.3
+            if (place := captions.place(index, size)) is not None:
+                pen.rectangle(place.tolist(), colours[index])
+                pen.text(((place[:2] + place[2:]) / 2).tolist(), text, "white", font, anchor="mm")
+                break
+
+    for index, corners in zip(order, found.corners[order].tolist(), strict=True):
         width = stroke * 2 if saved[index] else stroke
-        pen.line([*outline, *outline[:2]], colours[index], width, joint="curve")
-        for x, y, *visibility in () if found.keypoints is None else found.keypoints[index].tolist():
-            if np.isfinite([x, y]).all() and all(value >= VISIBLE for value in visibility):
-                pen.circle((x, y), stroke + 1, colours[index], "white")
-    for index in order:
-        text = f"{names[index][:LONGEST_LABEL]} {found.scores[index]:.2f}"
-        left, (top, bottom) = corners[index, :, 0].min(), np.sort(corners[index, :, 1])[[0, -1]]
-        # A saved box lies close to a better one, so its label goes where the other's does not.
-        place = (left, bottom + _text_size(image) * 1.3) if saved[index] else (left, top)
-        _label(image, f"saved: {text}" if saved[index] else text, place, colours[index])
+        pen.line([(x, y) for x, y in corners + corners[:2]], colours[index], width, joint="curve")
+        if found.keypoints is not None:
+            _draw_keypoints(pen, found.keypoints[index].tolist(), colours[index], stroke)
     return image
 
 
@@ -61,37 +83,52 @@ def side_by_side(picture: Picture, comparison: Comparison) -> Image.Image:
     size = max(9, round(width / 24))
     gap, heading = size // 2, size * 2
     sheet = Image.new("RGB", (2 * width + gap, height + heading), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(size)
+    pen, font = ImageDraw.Draw(sheet), _font(size)
     for left, (title, panel) in zip((0, width + gap), panels.items(), strict=True):
         sheet.paste(panel, (left, heading))
         pen.text((left + width / 2, size), title, "black", font, anchor="mm")
     return sheet
 
 
-def _label(image: Image.Image, text: str, place: tuple[float, float], colour: Colour) -> None:
-    """Write a label above `place`, moved into the picture if it would stick out."""
-    size = _text_size(image)
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(size)
-    # Pillow's own font has only ASCII, so accents are dropped and other letters become "?".
+def _draw_keypoints(
+    pen: ImageDraw.ImageDraw, points: Sequence[Sequence[float]], colour: Colour, stroke: int
+) -> None:
+    seen = {
+        number: (x, y)
+        for number, (x, y, *visibility) in enumerate(points)
+        if abs(x) + abs(y) < 1e6 and all(value >= VISIBLE for value in visibility)  # false for NaN
+    }
+    for side, chains in _SKELETON.items() if len(points) == COCO_KEYPOINTS else ():
+        for start, end in (limb for chain in chains for limb in pairwise(chain)):
+            if start in seen and end in seen:
+                pen.line([seen[start], seen[end]], side, stroke)
+    for point in seen.values():
+        pen.circle(point, stroke + 1, colour, "white")
+
+
+def _unit(image: Image.Image, found: Detections) -> float:
+    """The length that lines and letters are sized by: the picture's, or less among small boxes."""
+    typical = float(np.median((found.boxes[:, 2:] - found.boxes[:, :2]).max(axis=1)))
+    return float(np.clip(8 * typical, max(image.size) / 3, max(image.size)))
+
+
+@lru_cache(maxsize=16)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return cast(ImageFont.FreeTypeFont, ImageFont.load_default(size))
+
+
+def _in_ascii(text: str) -> str:
+    """Pillow's own font has only ASCII, so accents are dropped and other letters become "?"."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    text = "".join(c if c.isascii() and c.isprintable() else "?" for c in letters)
-    width, height = pen.textlength(text, font) + size / 2, size * 1.3
-    left = max(0.0, min(float(place[0]), image.width - width))
-    top = max(0.0, min(float(place[1]), image.height) - height)
-    pen.rectangle((left, top, left + width, top + height), colour)
-    pen.text((left + width / 2, top + height / 2), text, "white", font, anchor="mm")
+    return "".join(c if c.isascii() and c.isprintable() else "?" for c in letters)
 
 
 def _colour(class_index: int) -> Colour:
-    """Hues from green to violet, spread by the golden ratio, and dark enough for white text."""
-    hue = 0.22 + 0.6 * ((0.62 + 0.618 * int(class_index)) % 1)
-    red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(hue, 0.9, 0.68))
+    """From green to violet, and dark enough for white text."""
+    return _rgb(0.22 + 0.6 * ((0.62 + _GOLDEN * int(class_index)) % 1), 0.9, 0.68)
+
+
+def _rgb(hue: float, saturation: float, value: float) -> Colour:
+    levels = colorsys.hsv_to_rgb(hue % 1, saturation, value)
+    red, green, blue = (round(255 * level) for level in levels)
     return red, green, blue
-
-
-def _stroke(image: Image.Image) -> int:
-    return max(1, round(max(image.size) / 300))
-
-
-def _text_size(image: Image.Image) -> int:
-    return max(10, round(6 + max(image.size) / 64))

@@ -8,8 +8,10 @@ from pydantic import Field
 
 from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.files import PathLike
+from onnxnms.patching.frame import without_frame
 from onnxnms.patching.read import ModelSource, read_model
-from onnxnms.runtime.preprocess import PLAIN_VIEW, View
+from onnxnms.runtime.pictures import MOST_PIXELS
+from onnxnms.runtime.preprocess import PLAIN_VIEW, View, input_size
 from onnxnms.spec.class_names import ClassNames
 from onnxnms.spec.keywords import SuppressionKeywords
 from onnxnms.spec.layouts import Preprocessing
@@ -21,8 +23,14 @@ from onnxnms.spec.records import Record
 from onnxnms.workflows.patch import patch_model
 
 MOST_THREADS = 1024
+SMALLEST_TILE = 32
 # These change what a file offers, not what it finds.
-_PLAIN_FORM = {"output_format": "standard", "keep_raw": False, "tunable": False}
+_PLAIN_FORM = {
+    "output_format": "standard",
+    "keep_raw": False,
+    "tunable": False,
+    "sparse_head": False,
+}
 
 
 class ModelKeywords(SuppressionKeywords, total=False):
@@ -43,6 +51,8 @@ class DetectorKeywords(ModelKeywords, total=False):
     nms_node: str | Sequence[str] | None
     scales: Sequence[float] | None
     flip: bool | None
+    tiles: bool | None
+    tile_size: int | None
 
 
 class _PhotoKeywords(Record):
@@ -52,6 +62,8 @@ class _PhotoKeywords(Record):
         (1.0,), min_length=1, max_length=16
     )
     flip: bool = False
+    tiles: bool = False
+    tile_size: int | None = Field(None, ge=SMALLEST_TILE, le=MOST_PIXELS)
     preprocessing: dict[str, Any] = {}
     class_names: ClassNames | None = None
     provider: str | None = None
@@ -59,13 +71,19 @@ class _PhotoKeywords(Record):
 
 
 class LoadedDetector:
-    """A patched model, from its file or made in memory.
+    """A patched model, from its file or made in memory, without `frame` and `masks`.
 
     A keyword outranks `defaults`, and these outrank a patched file's own options.
+    `min_size_of_photo` says that the keyword `min_size` counts the photo's pixels.
     """
 
     def __init__(
-        self, model: ModelSource, keywords: Mapping[str, Any], defaults: Mapping[str, Any] = {}
+        self,
+        model: ModelSource,
+        keywords: Mapping[str, Any],
+        defaults: Mapping[str, Any] = {},
+        *,
+        min_size_of_photo: bool = False,
     ) -> None:
         given = {key: value for key, value in keywords.items() if value is not None}
         for_photos = _PhotoKeywords.checked(_take(given, *_PhotoKeywords.model_fields))
@@ -74,7 +92,9 @@ class LoadedDetector:
         wanted = {**defaults, **asked}
 
         source = read_model(model)
-        earlier = Manifest.from_metadata(source.metadata_props)
+        self.earlier = earlier = Manifest.from_metadata(source.metadata_props)
+        # Views, tiles and other settings need the network's own input and its raw tensors.
+        source = without_frame(source)
         self.is_as_shipped = earlier is not None and self.host_keywords.keys() <= {"replace_nms"}
         self.model = source if self.is_as_shipped else self._patched(source, earlier, wanted)
         manifest = Manifest.from_metadata(self.model.metadata_props)
@@ -87,17 +107,29 @@ class LoadedDetector:
 
         own_names = manifest.layout.class_names if manifest.layout else manifest.class_names
         self.class_names, self.class_count = self._classes(for_photos.class_names or own_names)
-        self.own_options = self._with_indices(manifest.options.replace(**_PLAIN_FORM), own_names)
-        self.options = self._with_indices(self.own_options.replace(**wanted), self.class_names)
+        own_options = manifest.options.replace(**_PLAIN_FORM)
+        self.own_options = own_options.with_indices(self.class_count, own_names)
+        options = self.own_options.replace(**wanted)
+        self.options = options.with_indices(self.class_count, self.class_names)
         Suppression.checked(asked | {"method": self.options.method}).warn_of_unread()
         self.preprocessing = self._preprocessing(for_photos.preprocessing)
         self.views = self._views(for_photos)
+        self.tile_size = self._tile_size(for_photos)
         self.provider, self.threads = for_photos.provider, for_photos.threads
+        # Otherwise it is in the pixels of the network's input, as a file without a frame has it.
+        self.min_size_is_of_photo = bool(earlier and earlier.options.frame) or (
+            min_size_of_photo and "min_size" in asked
+        )
+        if self.is_replaced and not self.has_one_view:
+            raise OnnxNmsError(
+                "scales, flip and tiles need the candidates, which a model with NMS inside keeps "
+                "to itself; export it without NMS"
+            )
 
     @property
     def has_one_view(self) -> bool:
         """Whether each photo is shown once, whole and as it is."""
-        return self.views == [PLAIN_VIEW]
+        return self.views == [PLAIN_VIEW] and self.tile_size is None
 
     @property
     def keypoint_count(self) -> int:
@@ -117,9 +149,11 @@ class LoadedDetector:
         self, source: ir.Model, earlier: Manifest | None, wanted: Mapping[str, Any]
     ) -> ir.Model:
         keywords = (earlier.options.as_keywords() if earlier else {}) | dict(wanted)
-        keywords.pop("classes", None)  # they wait for the class names
+        _take(keywords, "classes", "class_thresholds")  # they wait for the class names
         for unread in set(DECAY_PARAMETERS) - {Suppression.checked(keywords).decay_parameter}:
             keywords.pop(unread, None)  # warned of once, later
+        if earlier and earlier.options.sparse_head:  # it can mend a quantised head's scores
+            keywords["sparse_head"] = True
         return patch_model(source, **keywords, **self.host_keywords).model
 
     def _classes(self, names: tuple[str, ...] | None) -> tuple[tuple[str, ...] | None, int | None]:
@@ -128,9 +162,6 @@ class LoadedDetector:
         count = self.manifest.head.class_count
         check_class_count(names, count)
         return names, count
-
-    def _with_indices(self, options: Options, names: Sequence[str] | None) -> Options:
-        return options.replace(classes=options.class_indices(self.class_count, names))
 
     def _preprocessing(self, changes: Mapping[str, Any]) -> Preprocessing:
         changes = {key: value for key, value in changes.items() if value is not None}
@@ -145,17 +176,20 @@ class LoadedDetector:
     def _views(self, for_photos: _PhotoKeywords) -> list[View]:
         sides = (False, True) if for_photos.flip else (False,)
         views = [View(scale, side) for scale in dict.fromkeys(for_photos.scales) for side in sides]
-        if views != [PLAIN_VIEW] and self.is_replaced:
-            raise OnnxNmsError(
-                "scales and flip need the candidates, which a model with NMS inside keeps to "
-                "itself; export it without NMS"
-            )
         if max(for_photos.scales) > 1 and (self.image.size_of("H") or self.image.size_of("W")):
             raise OnnxNmsError(
                 "the model's input has a fixed size, so a photo can only be shown smaller; "
                 "give scales up to 1, or export it with a dynamic size"
             )
         return views
+
+    def _tile_size(self, for_photos: _PhotoKeywords) -> tuple[int, int] | None:
+        """The height and width of the smallest tiles, which have the input's shape."""
+        if not for_photos.tiles and for_photos.tile_size is None:
+            return None
+        height, width = input_size(self.image, self.preprocessing)
+        scale = (for_photos.tile_size or max(height, width)) / max(height, width)
+        return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def _take(keywords: dict[str, Any], *names: str) -> dict[str, Any]:

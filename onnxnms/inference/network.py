@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.inference.detections import Detections, Mask, clipped
-from onnxnms.runtime import open_session
+from onnxnms.runtime import Session
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.pictures import Picture
 from onnxnms.runtime.preprocess import PLAIN_VIEW, Placement, View, prepare
@@ -59,10 +59,9 @@ class NetworkRun(NamedTuple):
     def masks(self, coefficients: Array | None) -> tuple[Mask, ...] | None:
         if coefficients is None:
             return None
-        logits = np.tensordot(coefficients, self._prototypes(coefficients.shape[1]), axes=1)
-        return tuple(Mask(each, self.placement) for each in logits.astype(np.float32))
+        return masks_of(coefficients, self.prototypes(coefficients.shape[1]), self.placement)
 
-    def _prototypes(self, count: int) -> Array:
+    def prototypes(self, count: int) -> Array:
         """The one output [M, h, w] that has a map for each coefficient."""
         maps = [
             tensor[0]
@@ -84,15 +83,13 @@ class Network:
     def __init__(
         self,
         model: ir.Model,
+        session: Session,
         image: ImageInput,
         preprocessing: Preprocessing,
         raw_names: Sequence[str] = (),
-        *,
-        provider: str | None = None,
-        threads: int | None = None,
     ) -> None:
         self._model, self._image, self._preprocessing = model, image, preprocessing
-        self._session = open_session(model, expose=raw_names, provider=provider, threads=threads)
+        self._session = session
         self._output_names = [v.name for v in model.graph.outputs if v.name not in raw_names]
 
     def run(self, picture: Picture, view: View = PLAIN_VIEW) -> NetworkRun:
@@ -104,6 +101,11 @@ class Network:
         tensors = feeds | self._session(feeds)
         outputs = {name: tensors[name] for name in self._output_names if name}
         return NetworkRun(tensors, outputs, placement, view)
+
+
+def masks_of(coefficients: Array, prototypes: Array, placement: Placement) -> tuple[Mask, ...]:
+    logits = np.tensordot(coefficients, prototypes, axes=1)
+    return tuple(Mask(each, placement) for each in logits.astype(np.float32))
 
 
 def standard_rows(outputs: Tensors) -> ScoredBoxes:

@@ -1,21 +1,25 @@
 """Running a detector once on a photo, and then the graph of each setting that is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
-from onnxnms.errors import OnnxNmsError
+from onnxnms.inference.candidates import PhotoCandidates, ViewCandidates
+from onnxnms.inference.comparison import Comparison
 from onnxnms.inference.detections import Detections
-from onnxnms.inference.host_outputs import host_rows
+from onnxnms.inference.host_outputs import HostReader
 from onnxnms.inference.loaded import LoadedDetector
 from onnxnms.inference.network import Network, NetworkRun, Tensors, standard_rows
-from onnxnms.inference.pool import PhotoCandidates, Pool, ViewCandidates, pool_head
+from onnxnms.inference.pool import Pool, pool_head
+from onnxnms.inference.settings import counterpart, describe
+from onnxnms.inference.tiles import tiling
 from onnxnms.patching.splice import tail_model
 from onnxnms.patching.versions import opset_for_tail
 from onnxnms.runtime import Session, open_session
 from onnxnms.runtime.pictures import Picture
-from onnxnms.runtime.preprocess import PLAIN_VIEW
+from onnxnms.sparse.undo import with_dense_head
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.options import Options
 
@@ -25,50 +29,79 @@ class Pipeline:
         self.loaded = loaded
         self._networks: dict[str, Network] = {}
         self._tails: dict[str, tuple[Session, list[str]]] = {}
+        self._host = HostReader(loaded) if loaded.is_replaced else None
         # Opened now, so that a provider which is not there is refused before any work.
-        self._network(loaded.options if loaded.is_replaced else loaded.own_options)
+        if self._host:
+            self._replaced_network(self._host, loaded.options)
+        else:
+            self._network(reads_raw=not self._file_suffices([loaded.options]))
 
     def run(self, picture: Picture) -> list[NetworkRun]:
         """Show the detector each view of a photo."""
-        network = self._network(self.loaded.own_options)
-        return [network.run(picture, view) for view in self.loaded.views]
+        return list(self._runs(picture))
 
     def detect(
         self, picture: Picture, settings: Sequence[Options], runs: Sequence[NetworkRun] = ()
     ) -> list[Detections]:
         """The detections under each setting. `runs` are the photo's, if they are at hand."""
-        if self.loaded.is_replaced:
-            return [self._from_host(picture, options) for options in settings]
-        runs = runs or self.run(picture)
-        if self.loaded.views == [PLAIN_VIEW]:
-            return [self._from_tail(runs[0], options) for options in settings]
-        seen = self.candidates(runs, min(options.score_threshold for options in settings))
-        outputs = [self._run_on_pool(seen.pool, options) for options in settings]
+        if host := self._host:
+            names = self.loaded.class_names
+            return [
+                host.detections(self._replaced_network(host, options).run(picture), options, names)
+                for options in settings
+            ]
+        if not self._needs_pool(settings):
+            reads_raw = not self._file_suffices(settings)
+            run = runs[0] if runs else self._network(reads_raw=reads_raw).run(picture)
+            return [self._from_tail(run, options) for options in settings]
+        by_run = [
+            [ViewCandidates(self.loaded, run, options) for options in settings]
+            for run in runs or self._runs(picture)
+        ]
         return [
-            seen.detections(each, **self._details(each, options))
-            for each, options in zip(outputs, settings, strict=True)
+            self._from_views(PhotoCandidates(views), options)
+            for views, options in zip(zip(*by_run, strict=True), settings, strict=True)
         ]
 
-    def candidates(self, runs: Sequence[NetworkRun], score_threshold: float) -> PhotoCandidates:
-        head = self.loaded.manifest.head
+    def compare(self, picture: Picture) -> Comparison:
+        """Hard NMS and Soft-NMS at the same thresholds, one of them as it was asked for."""
+        asked = self.loaded.options
+        if asked.is_soft:
+            settings = [counterpart(asked), asked]
+        else:
+            settings = [asked, counterpart(asked.replace(box_voting=None))]
+        hard, soft = self.detect(picture, settings)
+        return Comparison(hard, soft, describe(settings[0]), describe(settings[1]))
+
+    def candidates(self, runs: Iterable[NetworkRun], score_threshold: float) -> PhotoCandidates:
         options = self.loaded.options.replace(score_threshold=score_threshold)
-        return PhotoCandidates([ViewCandidates(head, run, options) for run in runs])
+        return PhotoCandidates([ViewCandidates(self.loaded, run, options) for run in runs])
 
     def suppress(self, pool: Pool, options: Options) -> Detections:
         """Run NMS alone on candidates that were kept."""
         outputs = self._run_on_pool(pool, options)
         return pool.detections(outputs, **self._details(outputs, options))
 
-    def _from_host(self, picture: Picture, options: Options) -> Detections:
-        run, names = self._network(options).run(picture), self.loaded.class_names
-        rows = host_rows(run.outputs)
-        if names and (rows.classes >= len(names)).any():
-            raise OnnxNmsError(
-                f"the model found class {rows.classes.max()}, but has {len(names)} names; "
-                "name every class from 0, a background too, with class_names"
-            )
-        is_full = len(rows.scores) >= options.max_detections
-        return run.detections(rows, class_names=names, reached_limit=is_full)
+    def _runs(self, picture: Picture) -> Iterator[NetworkRun]:
+        """One at a time, since the tensors of all tiles together would fill the memory."""
+        network, tile_size = self._network(reads_raw=True), self.loaded.tile_size
+        for tile in tiling(picture.shape[:2], tile_size).tiles if tile_size else [None]:
+            for view in self.loaded.views:
+                yield network.run(picture, view._replace(tile=tile))
+
+    def _needs_pool(self, settings: Sequence[Options]) -> bool:
+        """Whether the candidates must be taken to the photo's pixels before NMS."""
+        is_sized = self.loaded.min_size_is_of_photo and any(each.min_size for each in settings)
+        return is_sized or not self.loaded.has_one_view
+
+    def _file_suffices(self, settings: Sequence[Options]) -> bool:
+        """Whether the model's own outputs are all that is asked for."""
+        keys = {each.cache_key for each in settings}
+        return keys == {self.loaded.own_options.cache_key} and not self._needs_pool(settings)
+
+    def _from_views(self, seen: PhotoCandidates, options: Options) -> Detections:
+        outputs = self._run_on_pool(seen.pool, options)
+        return seen.detections(outputs, **self._details(outputs, options))
 
     def _from_tail(self, run: NetworkRun, options: Options) -> Detections:
         outputs, key = run.outputs, options.cache_key
@@ -81,8 +114,9 @@ class Pipeline:
 
     def _run_on_pool(self, pool: Pool, options: Options) -> Tensors:
         """One tunable graph serves every sigma and threshold of a method."""
-        # The pool holds only what multi_label and classes let through.
-        form = options.replace(tunable=True, static=False, multi_label=True, classes=None)
+        # The pool holds only what multi_label, classes and min_size let through.
+        form = options.replace(multi_label=True, classes=None, min_size=None)
+        form = form.replace(tunable=True, static=False)
         form = form.replace(**dict.fromkeys(form.tunable_inputs, 0.5))  # they are fed instead
         key, count = f"pool {form.cache_key}", self.loaded.class_count or 0
         if key not in self._tails:
@@ -97,22 +131,31 @@ class Pipeline:
         # One thread: a tail's operators are small, and idle pools would spin beside the detector's.
         self._tails[key] = open_session(tail, threads=1), [v.name or "" for v in tail.graph.inputs]
 
-    def _network(self, options: Options) -> Network:
-        """The whole model. Only a host whose NMS was replaced needs one for each setting."""
+    def _network(self, *, reads_raw: bool) -> Network:
+        """A sparse head's raw tensors are right only at the file's own candidates."""
+        loaded = self.loaded
+        key = "dense" if reads_raw and loaded.manifest.sparse else "own"
+        if key not in self._networks:
+            model = with_dense_head(loaded.model) if key == "dense" else loaded.model
+            self._networks[key] = self._open_network(model)
+        return self._networks[key]
+
+    def _replaced_network(self, host: HostReader, options: Options) -> Network:
+        """A host whose NMS was replaced runs whole for each setting."""
         loaded, key = self.loaded, options.cache_key
         if key not in self._networks:
             is_own = key == loaded.own_options.cache_key
             model = loaded.model if is_own else loaded.replaced_with(options)
-            raw_names = [spec.name for spec in loaded.manifest.raw_tensors]
-            self._networks[key] = Network(
-                model,
-                loaded.image,
-                loaded.preprocessing,
-                raw_names,
-                provider=loaded.provider,
-                threads=loaded.threads,
-            )
+            self._networks[key] = self._open_network(host.with_settings(model, options))
         return self._networks[key]
+
+    def _open_network(self, model: ir.Model) -> Network:
+        loaded = self.loaded
+        raw_names = [spec.name for spec in loaded.manifest.raw_tensors]
+        session = open_session(
+            model, expose=raw_names, provider=loaded.provider, threads=loaded.threads
+        )
+        return Network(model, session, loaded.image, loaded.preprocessing, raw_names)
 
     def _details(self, outputs: Tensors, options: Options) -> dict[str, Any]:
         return {

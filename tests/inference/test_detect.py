@@ -9,7 +9,6 @@ from PIL import Image
 import onnxnms
 from onnxnms import Detector, OnnxNmsError, OnnxNmsWarning
 from onnxnms.inference.detections import Detections
-from onnxnms.inference.host_outputs import host_rows
 from onnxnms.inference.network import boxes_in_photo
 from onnxnms.reference import overlap
 from onnxnms.runtime.pictures import read_picture
@@ -63,13 +62,27 @@ def test_compare_marks_the_circle_that_hard_nms_loses(demo):
 
 
 @pytest.mark.parametrize(
-    "form", [{"output_format": "ultralytics", "tunable": True}, {"static": True, "batch_size": 2}]
+    "form",
+    [
+        {"output_format": "ultralytics", "tunable": True},
+        {"static": True, "batch_size": 2},
+        {"frame": "rgba", "static": True, "batch_size": 1, "frame_size": (90, 160)},
+    ],
 )
 def test_a_patched_file_keeps_its_settings_until_they_are_overridden(demo, form):
     patched = onnxnms.patch(DEMO, method="hard", **form)
     assert len(Detector(patched)(DEMO_PICTURE)) == 5
     overridden = Detector(patched, method="gaussian")(DEMO_PICTURE)
     np.testing.assert_allclose(overridden.scores, demo(DEMO_PICTURE).scores, atol=1e-6)
+
+
+def test_a_sparse_head_gives_the_same_for_any_setting():
+    sparse = onnxnms.patch(DEMO, sparse_head=True, score_threshold=0.8)
+    for options in ({}, {"score_threshold": 0.01}, {"score_threshold": 0.01, "flip": True}):
+        expected = Detector(DEMO, **{"score_threshold": 0.8, **options})(DEMO_PICTURE)
+        found = Detector(sparse, **options)(DEMO_PICTURE)
+        assert len(found) > 2
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-2)
 
 
 def test_names_classes_and_preprocessing_can_be_overridden(demo):
@@ -111,12 +124,28 @@ def test_a_smaller_view_finds_the_same_objects_and_a_blank_photo_none():
         ({"scales": [0]}, "scales"),
         ({"class_names": ["one"]}, "lists 1 classes"),
         ({"preprocessing": {"means": (0, 0, 0)}}, "did you mean mean"),
+        ({"threads": 0}, "threads"),
+        ({"provider": "abacus"}, "no provider 'abacus'"),
+        ({"tile_size": 2}, "tile_size"),
         ({"sigmas": 1}, "did you mean sigma"),
     ],
 )
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(OnnxNmsError, match=cause):
         Detector(DEMO, **options)
+
+
+@pytest.mark.parametrize("command", ["detect", "eval", "tune"])
+def test_the_provider_and_the_threads_reach_the_network(run_cli, monkeypatch, command):
+    def refuse(_, provider, threads, **__):
+        raise OnnxNmsError(f"{provider} with {threads}")
+
+    if command != "detect":
+        pytest.importorskip("faster_coco_eval")
+    monkeypatch.setattr("onnxnms.inference.pipeline.open_session", refuse)
+    inputs = [DEMO_PICTURE] if command == "detect" else ["--data", LABELS]
+    result = run_cli(command, DEMO, *inputs, "--provider", "cpu", "--threads", 3)
+    assert result.stderr == "error: cpu with 3\n"
 
 
 def test_an_option_that_the_method_does_not_read_draws_one_warning():
@@ -240,16 +269,3 @@ def test_a_replaced_nms_is_compared_with_hard(name):
     assert pair.soft.scores[0] == pair.hard.scores[0]
     assert not np.array_equal(pair.soft.scores, pair.hard.scores)
     assert best_overlaps([[117, 151, 197, 385]], pair.soft) > 0.6
-
-
-@pytest.mark.parametrize(
-    "outputs",
-    [
-        {"rows": np.ones((5, 7))},
-        {"class_before_score": np.array([[[10, 10, 50, 50, 1, 0.9]]])},
-        {"fractions": np.array([[[0.1, 0.1, 0.5, 0.5, 0.9, 1]]])},
-    ],
-)
-def test_unknown_outputs_of_a_host_are_refused(outputs):
-    with pytest.raises(OnnxNmsError, match="cannot tell"):
-        host_rows(outputs)
