@@ -16,7 +16,7 @@ from onnxnms.spec.manifest import FRAME_INPUT, MIN_SIZE_VALUE, Manifest
 from onnxnms.spec.outputs import OUTPUTS, output_shapes
 from onnxnms.spec.records import Array
 from onnxnms.verification.replay import Mismatch
-from onnxnms.verification.rounding import ROUNDING, SIGMOID_ERROR
+from onnxnms.verification.precision import FLOAT32
 
 
 class FrameChecks:
@@ -76,7 +76,7 @@ class FrameChecks:
             raise Mismatch(f"the network is fed {list(found.shape)}, not {list(wanted.shape)}")
         # One grey level, since resizing may round or truncate, and what the rounding of a
         # position moves a pixel between black and white.
-        levels = 1 + 255 * 4 * ROUNDING * max(frame.shape[1:3])
+        levels = 1 + 255 * 4 * FLOAT32.rounding * max(frame.shape[1:3])
         step = 0 if self.image.dtype == "uint8" else 2 * np.finfo(self.image.dtype).eps
         allowed = levels / (min(steps.std) if step else 1) + step * np.abs(wanted)
         _require_close("the network's input", found, wanted, allowed)
@@ -89,7 +89,7 @@ class FrameChecks:
         gain = self._gain(placement)
         if MIN_SIZE_VALUE in tensors:
             least = gain[:, None] * self.options.min_size
-            _require_close("min_size", tensors[MIN_SIZE_VALUE], least, 4 * ROUNDING * least)
+            _require_close("min_size", tensors[MIN_SIZE_VALUE], least, 4 * FLOAT32.rounding * least)
         return placement
 
     def _gain(self, placement: Placement) -> Array:
@@ -113,7 +113,7 @@ class FrameChecks:
             else:
                 wanted = placement.to_photo(plain).clip(0, placement.photo_size[::-1] * 2)
             reach = np.abs(plain).max(axis=-1, keepdims=True) + max(placement.input_size)
-            allowed = 8 * ROUNDING * reach / min(placement.gain)
+            allowed = 8 * FLOAT32.rounding * reach / min(placement.gain)
             _require_close(name, tensors[name][number, :count], wanted, allowed)
 
     def _check_masks(
@@ -131,7 +131,10 @@ class FrameChecks:
             logits = mask_logits(coefficients, prototypes, box, self.input_size(tensors))
             # The roundings of the sum, and of a position among the cells, at the sigmoid's slope.
             steps = len(coefficients) + 16 * max(prototypes.shape[1:])
-            allowed = SIGMOID_ERROR + steps * ROUNDING * (np.abs(coefficients) @ peaks) / 4
+            allowed = (
+                FLOAT32.sigmoid_error
+                + steps * FLOAT32.rounding * (np.abs(coefficients) @ peaks) / 4
+            )
             wanted = (1 + np.tanh(logits / 2)) / 2
             _require_close(f"mask {row}", tensors["detection_masks"][number, row], wanted, allowed)
 

@@ -20,7 +20,7 @@ from onnxnms.spec.layouts.head import MOST_ANCHORS
 from onnxnms.spec.options import Options, Suppression
 from onnxnms.spec.records import Record
 from onnxnms.spec.request import BatchSize
-from onnxnms.workflows.kinds import verify_model
+from onnxnms.workflows.kinds import verify_before_writing
 from onnxnms.workflows.written import Written, write_if_verified
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def export_file(output: PathLike, **keywords: Any) -> Written:
     """What the command does: export, verify, write."""
     check_writable(output)
     model = standalone_model(keywords)
-    return write_if_verified(model, verify_model(model), Path(output))
+    return write_if_verified(model, verify_before_writing(model), Path(output))
 
 
 def standalone_model(keywords: Mapping[str, Any]) -> ir.Model:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from onnxnms.errors import OnnxNmsError
+from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.patching.frame import without_frame
 from onnxnms.patching.undo import remove_tail
 from onnxnms.replace.rewrite.journal import restore
@@ -17,6 +17,7 @@ from onnxnms.sparse.verify import verify_sparse
 from onnxnms.spec.manifest import Manifest
 from onnxnms.verification.frame import FrameVerifier
 from onnxnms.verification.patched import Verifier
+from onnxnms.verification.precision import precision_named
 from onnxnms.verification.report import Report
 
 
@@ -35,6 +36,23 @@ def unpatched(model: ir.Model) -> ir.Model:
     return host
 
 
+def verify_before_writing(
+    model: ir.Model, images: Sources = (), *, original: ir.Model | None = None
+) -> Report:
+    """The static form is made for edge devices, so it is checked in float16 too."""
+    report = verify_model(model, images, original=original)
+    manifest = Manifest.from_metadata(model.metadata_props)
+    if not (report.ok and manifest and manifest.options.static):
+        return report
+    narrow = verify_model(model, images, original=original if images else None, precision="float16")
+    if not narrow.ok:
+        warn(
+            f"the file is right in float32, but wrong on a device that computes in float16 "
+            f"({narrow.problems[0]}); {'; '.join(narrow.notes)}"
+        )
+    return replace(report, float16=narrow)
+
+
 def verify_model(
     model: ir.Model,
     images: Sources = (),
@@ -42,6 +60,7 @@ def verify_model(
     original: ir.Model | None = None,
     runtime: str = "onnxruntime",
     provider: str | None = None,
+    precision: str | None = None,
 ) -> Report:
     """Compare a model with the reference. Neither it nor `original` is changed."""
     manifest = Manifest.from_metadata(model.metadata_props)
@@ -51,10 +70,17 @@ def verify_model(
             "run `onnxnms patch` on it first"
         )
     if manifest.kind == "replaced":
+        if precision is not None and precision_named(precision).is_float16:
+            raise OnnxNmsError(
+                "a replaced NMS needs float32; for a float16 device, export the detector "
+                "without NMS and patch it with --static"
+            )
         return SiteVerifier(model, runtime, provider).run(images, original)
     opener = functools.partial(open_session, runtime=runtime, provider=provider)
     if manifest.frame is None:
-        tail = Verifier(model, manifest, None if manifest.sparse else original, runtime, provider)
+        tail = Verifier(
+            model, manifest, None if manifest.sparse else original, runtime, provider, precision
+        )
         if manifest.sparse:
             return verify_sparse(model, manifest, images, original, opener, tail.run)
         return tail.run(images)
@@ -63,5 +89,7 @@ def verify_model(
     frame = FrameVerifier(model, plain, manifest, opener)
     frame.check_alone()
     fed = ReadyFeeds(frame.check_whole(images))
-    report = verify_model(plain, fed, original=original, runtime=runtime, provider=provider)
+    report = verify_model(
+        plain, fed, original=original, runtime=runtime, provider=provider, precision=precision
+    )
     return replace(report, faults=(*frame.faults, *report.faults))

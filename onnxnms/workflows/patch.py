@@ -25,7 +25,7 @@ from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import Manifest
 from onnxnms.spec.overrides import changed_preprocessing, check_class_count, check_known
 from onnxnms.spec.request import Request
-from onnxnms.workflows.kinds import unpatched, verify_model
+from onnxnms.workflows.kinds import unpatched, verify_before_writing
 from onnxnms.workflows.written import Written, write_if_verified
 
 _LARGEST_RUN_TWICE = 2**30  # bytes of weights
@@ -54,7 +54,9 @@ def write_patched(
 
     with strictly(request.strict):
         patched, recognised = apply_request(source, request)
-        report = verify_model(patched, images, original=_original_to_compare(source, request))
+        report = verify_before_writing(
+            patched, images, original=_original_to_compare(source, request)
+        )
     return write_if_verified(
         patched,
         report,

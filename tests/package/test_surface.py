@@ -31,7 +31,7 @@ FUNCTIONS = {
     "export": ("", EXPORT),
     "soft_nms": ("boxes scores", f"{SUPPRESSION} labels angles"),
     "soft_nms_function": ("", f"{SUPPRESSION} opset"),
-    "verify": ("model images", "original runtime provider"),
+    "verify": ("model images", "original runtime provider precision"),
     "inspect": ("model", f"{LAYOUT} write_layout"),
     "nodes_to_exclude": ("model", ""),
     "Detector": ("model", f"{DETECTOR} preprocessing"),
@@ -46,7 +46,7 @@ ERRORS = ["OnnxNmsError", "VerificationError", "OnnxNmsWarning"]
 # Arguments, and flags by their keywords. Every command has --json too.
 COMMAND_LINES = {
     "patch": ("model images", f"{PATCH} {STEPS} output external_data"),
-    "verify": ("model images", "original runtime provider"),
+    "verify": ("model images", "original runtime provider precision"),
     "inspect": ("model", f"{LAYOUT} write_layout"),
     "export": ("", f"{EXPORT} output"),
     "detect": ("model pictures", f"{DETECTOR} {PREPROCESSING} output draw compare coco data"),
