@@ -17,7 +17,7 @@ from onnxnms.sparse.coding import head_at_maps, unsupported
 from onnxnms.sparse.maps import Survey, has_quantiser, survey
 from onnxnms.sparse.resize import is_resized, resize
 from onnxnms.sparse.rounded import Measured
-from onnxnms.sparse.table import TABLE, THRESHOLD, table_head, with_own_outputs
+from onnxnms.sparse.tables import THRESHOLD, tables_of, with_own_outputs, with_tables
 from onnxnms.sparse.undo import keep_only, removed_from
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import METADATA_KEY, Manifest, SparseRecord
@@ -49,15 +49,15 @@ def patch_sparsely(host: ir.Model, head: Head, request: Request) -> list[str]:
     if options.static and plan.saved_share < LEAST_SAVING:
         plan = _left_dense(host, maps, plan, options, run, resizes)
 
-    dense = with_own_outputs(maps, head, rounded)
-    raw = table_head(dense, [key for key in maps.layout.fields if key in (*plan.sparse, *rounded)])
-    if TABLE in raw.layout.tensor_names:
+    raw = with_tables(maps, plan.sparse, {key: each.field for key, each in rounded.items()})
+    if tables_of(raw):
         add_stage(host, maps, raw, plan, rounded, options, run)
     values = values_by_name(host.graph)
     others = [value for value in host.graph.outputs if value.name not in maps.layout.tensor_names]
     summary = _summary(host, maps, plan, options)
     keep_only(host.graph, [*(values[name] for name in raw.layout.tensor_names), *others])
     removed = removed_from(before, host.graph)
+    dense = with_own_outputs(maps, head, rounded)
     record = SparseRecord(layout=head.layout, dense=dense, removed=removed, metadata=metadata)
     append_tail(host, raw, options, original_shapes)
     if THRESHOLD in values:

@@ -14,7 +14,7 @@ from onnxnms.errors import OnnxNmsError
 from onnxnms.onnx_utils.flow import ancestors
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.walk import values_by_name
-from onnxnms.sparse.table import TABLE, keys_in_table
+from onnxnms.sparse.tables import tables_of
 from onnxnms.spec.manifest import Manifest, SparseRecord
 
 
@@ -65,16 +65,17 @@ def with_dense_head(model: ir.Model) -> ir.Model:
     A model with no sparse branch is returned as it is.
     """
     manifest = Manifest.from_metadata(model.metadata_props)
-    if not (manifest and manifest.sparse and TABLE in manifest.head.layout.tensor_names):
+    if not (manifest and manifest.sparse and tables_of(manifest.head)):
         return model
-    from onnxnms.sparse.stage import add_dense_table  # onnxscript is slow to load
+    from onnxnms.sparse.stage import add_dense_tables  # onnxscript is slow to load
 
     dense = with_dense_branches(model, manifest)
-    add_dense_table(dense, manifest.sparse.dense, keys_in_table(manifest.head), f"{TABLE}/dense")
+    add_dense_tables(dense, manifest.sparse.dense, manifest.head, "/dense")
     values = values_by_name(dense.graph)
-    values[TABLE].replace_all_uses_with(values[f"{TABLE}/dense"])
+    for name in tables_of(manifest.head):
+        values[name].replace_all_uses_with(values[f"{name}/dense"])
+        values[f"{name}/dense"].name = name
     keep_only(dense.graph, dense.graph.outputs)
-    values[f"{TABLE}/dense"].name = TABLE
     dense.graph.sort()
     return dense
 

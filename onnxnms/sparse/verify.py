@@ -17,7 +17,7 @@ from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.inputs import Given, ReadyFeeds, Sources, made_up_input, read_inputs
 from onnxnms.sparse.resize import is_resized, set_input_shape
 from onnxnms.sparse.scenes import border_scenes, painted_gate
-from onnxnms.sparse.table import TABLE
+from onnxnms.sparse.tables import is_in_table, tables_of
 from onnxnms.sparse.undo import keep_only, with_dense_branches
 from onnxnms.spec.manifest import Manifest
 from onnxnms.spec.records import Array
@@ -103,7 +103,7 @@ class _Comparison:
     def check_made_up(self) -> None:
         made_up = made_up_input(self.model, self.image, self.manifest.preprocessing)
         self.check_picture(made_up)
-        if TABLE in self.head.layout.tensor_names and self.floor < 0.99:
+        if tables_of(self.head) and self.floor < 0.99:
             self._check_borders(self._with_two_images(made_up.feeds))
 
     def notes(self) -> Iterator[str]:
@@ -127,13 +127,13 @@ class _Comparison:
         """The file's own nodes run on a picture, but it is we who say where the candidates are."""
         layout, size = self.head.layout, self._size(feeds)
         fields = layout.fields.items()
-        gate = [k for k, f in fields if k in ("objectness", "scores") and TABLE not in f.tensors]
+        others = [key for key, field in fields if not is_in_table(field)]
+        gate = [key for key in others if key in ("objectness", "scores")]
         names = dict.fromkeys(name for key in gate for name in layout.fields[key].tensors)
         specs = [self.head.spec(name) for name in names]
-        session = self._opened(cut(self.model, specs, [TABLE]))
+        session = self._opened(cut(self.model, specs, list(tables_of(self.head))))
         dense = RawBatch(self.maps, self.dense(feeds), size)
         images = len(dense.tensors[self.maps.layout.tensor_names[0]])
-        others = [key for key, field in fields if TABLE not in field.tensors]
         for name, needed in border_scenes(self.head, self.options, size, images):
             raw = painted_gate(self.head, self.options, size, gate, needed)
             raw.tensors |= session({**feeds, **raw.tensors})
@@ -155,8 +155,8 @@ class _Comparison:
                     raw.read(field, image),
                     np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(),
                 )
-                # A tensor that is not the table is right everywhere.
-                rows = anchors if TABLE in field.tensors else np.arange(len(theirs))
+                # A tensor that is no table is right everywhere.
+                rows = anchors if is_in_table(field) else np.arange(len(theirs))
                 is_near = np.isclose(ours[rows], theirs[rows], 0, self.tolerance * largest, True)
                 if not is_near.all():
                     row, channel = np.argwhere(~is_near)[0]
