@@ -23,6 +23,11 @@ from onnxnms.cli.output import echo_json, echo_lines
     help="Run it in onnxruntime (the default), openvino, opencv, tract or mnn.",
 )
 @options.provider_option
+@click.option(
+    "--precision",
+    metavar="TYPE",
+    help="float32 (the default), or float16: check it as an edge device would compute it.",
+)
 @json_option
 @click.pass_context
 def command(
@@ -32,6 +37,7 @@ def command(
     original: str | None,
     runtime: str,
     provider: str | None,
+    precision: str | None,
     as_json: bool,
 ) -> None:
     """Compare a patched MODEL with the NumPy reference, and exit 1 if they differ.
@@ -42,7 +48,9 @@ def command(
     """
     from onnxnms.api.verify import verify
 
-    report = verify(model, images, original=original, runtime=runtime, provider=provider)
+    report = verify(
+        model, images, original=original, runtime=runtime, provider=provider, precision=precision
+    )
     if as_json:
         echo_json(report.to_dict())
     else:
