@@ -1,5 +1,7 @@
 """`onnxnms inspect`."""
 
+from typing import Any
+
 import click
 
 from onnxnms.cli import options
@@ -9,6 +11,7 @@ from onnxnms.cli.output import echo_outcome
 
 @click.command(short_help="Say what a model is, and which command to run next.")
 @click.argument("model", type=PATH)
+@click.argument("images", nargs=-1, type=PATH)
 @options.layout_options
 @click.option(
     "--write-layout",
@@ -16,19 +19,19 @@ from onnxnms.cli.output import echo_outcome
     type=PATH,
     help="Write the layout as TOML or, if none is recognised, a draft to edit.",
 )
+@options.strict_option
 @options.json_option
-def command(
-    model: str, layout: str | None, anchors: str | None, write_layout: str | None, as_json: bool
-) -> None:
+def command(model: str, images: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     """Show the inputs, outputs, layout, classes and NMS nodes of MODEL, or how it was patched.
 
     With --layout, it tries that layout and warns of whatever in the model contradicts it.
+    IMAGES are photos of what the model detects, on which the layout is compared with its rivals.
 
     \b
       onnxnms inspect yolov8n.onnx
       onnxnms inspect unknown.onnx --write-layout layout.toml
-      onnxnms inspect unknown.onnx --layout layout.toml
+      onnxnms inspect unknown.onnx photo.jpg --layout layout.toml
     """
     from onnxnms.api.inspect import inspect
 
-    echo_outcome(inspect(model, layout=layout, anchors=anchors, write_layout=write_layout), as_json)
+    echo_outcome(inspect(model, images, **keywords), as_json)

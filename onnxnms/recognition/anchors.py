@@ -1,4 +1,4 @@
-"""The anchors that a user gives for undecoded YOLOv5 and v7 maps."""
+"""The anchors that a user gives for undecoded YOLO maps."""
 
 import re
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from onnxnms.errors import OnnxNmsError
 from onnxnms.spec.layouts.families import Form
 
 _EXAMPLE = "'10,13,16,30,33,23; 30,61,62,45,59,119; 116,90,156,198,373,326'"
+_DARKNET = "; for YOLOv3 or v4 from Darknet, which have the same shapes, add --layout darknet"
 
 
 class MissingAnchorsError(OnnxNmsError):
@@ -17,10 +18,13 @@ class MissingAnchorsError(OnnxNmsError):
 
 
 def missing_anchors(form: Form) -> MissingAnchorsError:
+    assert form.layout.grid is not None
+    levels = (np.ravel(level) for level in form.layout.grid.priors or ())
+    usual = "; ".join(",".join(f"{side:g}" for side in level) for level in levels)
     return MissingAnchorsError(
         f"the model looks like {form.summary}, whose anchors are not in the file; give them with "
-        "--anchors, as widths and heights in pixels, finest level first (YOLOv5's for COCO are "
-        f"{_EXAMPLE}). YOLOv3 and v4 from Darknet have the same shapes and another coding"
+        "--anchors, as widths and heights in pixels, finest level first (unless it was trained "
+        f"with others, '{usual}')" + _DARKNET * (form.family == "yolov5_maps")
     )
 
 

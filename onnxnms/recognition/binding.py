@@ -7,21 +7,33 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
+from onnxnms.recognition.points import leading_point_values
 from onnxnms.recognition.probe import Probe
 from onnxnms.recognition.reading import Reading, runs
-from onnxnms.spec.layouts import Head, Layout
+from onnxnms.spec.layouts import Head, LabelField, Layout
 from onnxnms.spec.layouts.families import Form, Key
+from onnxnms.spec.layouts.fields import MOST_LABELS
 
 MOST_OUTPUTS_PER_LEVEL = 8  # every order of them is tried
 
 Tensors = tuple[str, ...]  # one output of the form, at each level
 
 
-def bindings(form: Form, probe: Probe) -> Iterator[Reading]:
-    layout = form.layout
-    if layout.needs_input_size and not probe.size:
-        return
+def may_fit(form: Form, probe: Probe) -> bool:
+    """A quick look at the number and the ranks of the outputs, which rules most forms out."""
+    ranks = [array.ndim for array in probe.outputs.values()]
+    for keys in form.outputs:
+        rank = len(_axes(form, keys))
+        for _ in range(_levels(form, keys)):
+            if keys == ("box",) and rank + 1 in ranks:
+                continue  # boxes may have an axis for the classes
+            if rank not in ranks:
+                return False
+            ranks.remove(rank)
+    return bool(probe.size) or not form.layout.needs_input_size
 
+
+def bindings(form: Form, probe: Probe) -> Iterator[Reading]:
     @functools.cache
     def splits(keys: Sequence[Key], tensors: Tensors) -> list[dict[Key, int]]:
         return list(_splits(form, probe, keys, tensors))
@@ -30,7 +42,21 @@ def bindings(form: Form, probe: Probe) -> Iterator[Reading]:
         for widths in itertools.product(*map(splits, form.outputs, chosen)):
             head = _head(form, probe, chosen, widths)
             if head and (head.class_count or 0) >= form.fewest_classes:
-                yield Reading(probe, head, form)
+                yield from readings(probe, head, form)
+
+
+def readings(probe: Probe, head: Head, form: Form | None = None) -> Iterator[Reading]:
+    """A host that resizes its input may map decoded boxes back to it, so that has two readings."""
+    yield Reading(probe, head, form)
+    layout = head.layout
+    if layout.own_resize and layout.box.is_decoded and layout.box.units != "fractions":
+        yield Reading(probe, head.replace(layout=layout.replace(own_resize=None)), form)
+
+
+def _levels(form: Form, keys: Sequence[Key]) -> int:
+    """The tensors that one of the form's outputs takes."""
+    is_split = form.per_level and keys[0] not in form.joined
+    return len(form.layout.grid.strides) if form.layout.grid and is_split else 1
 
 
 def _axes(form: Form, keys: Sequence[Key]) -> str:
@@ -43,12 +69,16 @@ def _extent(form: Form, probe: Probe, keys: Sequence[Key], name: str) -> tuple[i
     shape, batch = array.shape, probe.image.size_of("B") if probe.image else None
     if keys == ("box",) and axes.endswith("NC") and shape[len(axes) :] == (4,):
         shape = (*shape[:-2], shape[-2] * 4)
-    if array.dtype.kind != "f" or len(shape) != len(axes) or not array.size:
+    if (
+        array.dtype.kind not in ("fiu" if keys == ("labels",) else "f")
+        or len(shape) != len(axes)
+        or not array.size
+    ):
         return None
     lengths = dict(zip(axes, shape, strict=True))
     if batch not in (None, lengths.get("B", 1)):
         return None
-    return math.prod(lengths.get(axis, 1) for axis in "NAHW"), lengths["C"]
+    return math.prod(lengths.get(axis, 1) for axis in "NAHW"), lengths.get("C", 1)
 
 
 def _per_cell(form: Form, keys: Sequence[Key], level: int) -> int:
@@ -75,6 +105,7 @@ def _choices_of_outputs(form: Form, probe: Probe) -> Iterator[tuple[Tensors, ...
         """Sorts the outputs of each level alike, in whatever order the host has them."""
         return probe.outputs[name].size, int(probe.elements[name].flat[0]["activation"])
 
+    split = [i for i, keys in enumerate(form.outputs) if keys[0] not in form.joined]
     for pyramid in pyramids:
         pools = [
             sorted(
@@ -84,10 +115,17 @@ def _choices_of_outputs(form: Form, probe: Probe) -> Iterator[tuple[Tensors, ...
             for rows in pyramid
         ]
         choices = range(min(*map(len, pools), MOST_OUTPUTS_PER_LEVEL))
-        for places in itertools.permutations(choices, len(form.outputs)):
+        # Those outputs that hold all levels at once come last.
+        wholes = [
+            [(name,) for name, (rows, _) in fitting.items() if rows == sum(pyramid)]
+            for fitting in extents[len(split) :]
+        ]
+        for places in itertools.permutations(choices, len(split)):
             chosen = tuple(tuple(pool[place] for pool in pools) for place in places)
-            if all(tensors[0] in fitting for tensors, fitting in zip(chosen, extents, strict=True)):
-                yield chosen
+            if all(
+                tensors[0] in fitting for tensors, fitting in zip(chosen, extents, strict=False)
+            ):
+                yield from (chosen + rest for rest in itertools.product(*wholes))
 
 
 def _splits(
@@ -97,7 +135,7 @@ def _splits(
     extent = _extent(form, probe, keys, tensors[0])
     assert extent is not None
     total, spare = divmod(extent[1], _per_cell(form, keys, 0))
-    fixed: dict[Key, int] = {"objectness": 1, "angles": 1, **form.widths}
+    fixed: dict[Key, int] = {"objectness": 1, "angles": 1, "labels": 1, **form.widths}
     if not form.layout.box.per_class:
         fixed["box"] = form.layout.box.width
     widths = {key: fixed[key] for key in keys if key in fixed}
@@ -107,9 +145,15 @@ def _splits(
     if len(open_keys) < 2:
         yield widths | dict.fromkeys(open_keys, rest)
         return
+    metadata, table = probe.metadata, probe.rows(tensors[0], _axes(form, keys), total)
+    elements = table.elements[0, -rest:]
+    if open_keys[1] == "scores":  # points come first
+        last_run = runs(probe, elements)[-1][1]
+        counts = (rest - last_run, leading_point_values(table.values[:, -rest:], is_logits=True))
+        for points in dict.fromkeys(count for count in counts if count):
+            yield widths | dict(zip(open_keys, (points, rest - points), strict=True))
+        return
     # The scores come first and an extra follows. These are the signs of where the scores end.
-    metadata = probe.metadata
-    elements = probe.rows(tensors[0], _axes(form, keys), total).elements[0, -rest:]
     class_counts = [
         len(metadata.names or ()),
         rest - math.prod(metadata.keypoint_shape or (rest,)),
@@ -128,7 +172,7 @@ def _head(
     boxes, spare = divmod(width["box"], layout.box.width)
     if layout.box.per_class and (spare or boxes == 1 or width["scores"] - boxes not in (0, 1)):
         return None
-    values = dict(layout)
+    values = dict(layout) | {"own_resize": probe.own_resize}
     for keys, tensors in zip(form.outputs, chosen, strict=True):
         bounds = itertools.pairwise(itertools.accumulate(map(width.__getitem__, keys), initial=0))
         for key, channels in zip(keys, bounds, strict=True):
@@ -138,6 +182,10 @@ def _head(
     if layout.box.per_class and layout.scores.background != "none" and boxes == width["scores"]:
         start = 4 * (layout.scores.background == "first")  # the background has a box too
         values["box"] = values["box"].replace(channels=(start, start + width["box"] - 4))
+    if labels := values["labels"]:
+        if not (count := _label_count(probe, labels, layout.axes_of(labels))):
+            return None
+        values["labels"] = labels.model_copy(update={"count": count})
     if layout.box.is_decoded:
         values["grid"] = None  # there it is only evidence
     try:
@@ -146,3 +194,12 @@ def _head(
         return Head(layout=bound, tensors=specs, image=probe.image)
     except ValidationError:
         return None
+
+
+def _label_count(probe: Probe, field: LabelField, axes: str) -> int:
+    """The classes that an ArgMax chooses these labels from, or 0 if none does."""
+    name = field.tensors[0]
+    width = probe.outputs[name].shape[axes.index("C")] if "C" in axes else 1
+    element = probe.rows(name, axes, width).elements[0, field.channels[0] if field.channels else 0]
+    count = probe.sources[element["source"]].classes
+    return count if count <= MOST_LABELS else 0

@@ -12,6 +12,7 @@ from onnxnms.spec.records import Array
 
 _USUAL_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _FEWEST_CONVOLUTIONS = 8
+_LEAST_SIDE = 3  # pixels, of the usual box
 _LARGEST_FRACTION = 3  # boxes are not clipped, so fractions of the input pass 1
 
 
@@ -31,6 +32,11 @@ def check_grid(reading: Reading) -> Iterator[Finding]:
         yield Finding("for", "usual_grid", f"{anchors} anchors fill {cells or usual}")
     if cells:
         yield Finding("for", "cells", "")
+    if own := reading.layout.own_resize:
+        text = f"the host resizes its input to {own.height}x{own.width} ({own.resize})"
+        yield Finding("for", "own_resize", f"{text}, and results are mapped back to the input")
+    elif reading.probe.own_resize:
+        yield Finding("for", "own_resize", "the host resizes its input, and maps its boxes back")
     # This tells which axis is which, where nothing else does.
     if (anchors or 0) > (reading.head.tensor_width(reading.layout.scores) or 0):
         yield Finding("for", "axes", "")
@@ -54,7 +60,9 @@ def check_keypoints(reading: Reading) -> Iterator[Finding]:
     if stated := reading.probe.metadata.keypoint_shape:
         seen = f"the metadata's kpt_shape is {list(stated)}"
         yield either(stated == shape, "keypoints", seen, f"{seen}, not {list(shape)}")
-    if not reading.cells or not size:
+    is_joined = field.coding == "pixels" and reading.layout.objectness is not None
+    cells = reading.cells or (_usual_cells(reading) if is_joined else None)
+    if not cells or not size:
         return
     if field.coding not in ("pixels", "fractions"):
         raw = all(origin.is_raw for origin in origins)
@@ -65,8 +73,8 @@ def check_keypoints(reading: Reading) -> Iterator[Finding]:
     if activated[:, :2].any() and field.coding == "pixels":
         yield Finding("against", "keypoints", f"the keypoints are not points of {each} values")
     elif values is not None and field.coding == "pixels":
-        points = values.reshape(-1, *shape)[:, -1, :2]
-        follow = points_follow_cells(points, reading.cells, size)
+        points = reading.in_network(values.reshape(-1, *shape)[:, -1, :2])
+        follow = points_follow_cells(points, cells, size)
         if follow or (follow is False and _is_a_network(reading)):
             text = "the keypoints are in pixels"
             yield either(follow, "keypoints", text, "the keypoints do not lie around their cells")
@@ -109,7 +117,9 @@ def _check_decoded(reading: Reading) -> Iterator[Finding]:
     origin = reading.origins(field)[0]
     cells = reading.cells or _usual_cells(reading)
     boxes = None if values is None else values[:, :4]
-    seen = measure_boxes(boxes, cells, size) if boxes is not None and cells and size else None
+    seen = None
+    if boxes is not None and cells and size:
+        seen = measure_boxes(_in_network(reading, boxes), cells, size)
     if seen and seen.style:
         text = f"the boxes move with their cells as {seen.style}"
         yield either(seen.style == style, "geometry", text, f"{text}, not as {style}")
@@ -119,8 +129,16 @@ def _check_decoded(reading: Reading) -> Iterator[Finding]:
         yield Finding("against", "boxes", f"the boxes do not lie around their cells as {style}")
     elif boxes is not None and field.activation == "none" and (why := _unlike(boxes, style)):
         yield Finding("against", "boxes", f"the boxes are not {style}: {why}")
-    elif (seen and reading.cells) or not _is_stated(reading):
-        yield Finding("doubt", "boxes", f"the boxes are taken to be {style}")
+    elif (seen and reading.cells) or not _is_stated(reading) or reading.probe.resizes_freely:
+        scale = ", at the input's scale although the host resizes it" * reading.probe.resizes_freely
+        yield Finding("doubt", "boxes", f"the boxes are taken to be {style}{scale}")
+
+
+def _in_network(reading: Reading, boxes: Array) -> Array:
+    first, second = (reading.in_network(half) for half in np.hsplit(boxes, 2))
+    if reading.layout.box.coding == "centre_size":  # a size is not shifted
+        second = second - reading.in_network(np.zeros(2))
+    return np.hstack([first, second])
 
 
 def _unlike(boxes: Array, style: BoxStyle) -> str | None:
@@ -146,6 +164,8 @@ def _check_undecoded(reading: Reading) -> Iterator[Finding]:
     # Only YOLOv5's coding starts with a sigmoid, which the host may have applied.
     applied = "sigmoid" if (field.coding, field.activation) == ("yolo_anchors", "none") else "none"
     odd = [o for o in origins if (o.source.kind, o.activation) != ("convolution", applied)]
+    if (field.coding, field.activation) == ("darknet", "none"):  # the centre's sigmoid is applied
+        odd = [origin for origin in origins if origin.source.kind != "convolution"]
     shown = reading.cells or _is_a_network(reading) or any(origin.is_map for origin in odd)
     if odd and (shown or odd[0].activation != applied):
         wanted = "a convolution" if applied == "none" else "a sigmoid of a convolution"
@@ -161,10 +181,19 @@ def _check_undecoded(reading: Reading) -> Iterator[Finding]:
 def _unlike_coding(values: Array, reading: Reading) -> str | None:
     field = reading.layout.box
     values = values[np.isfinite(values).all(axis=1)]
-    if field.dfl_bins or field.per_class or field.activation != "none" or not len(values):
+    if (
+        field.dfl_bins
+        or field.per_class
+        or reading.layout.sizes
+        or field.activation != "none"
+        or not len(values)
+    ):
         return None
-    if field.coding == "distances":
+    if field.is_distances:
         return "many would be negative" if (values < 0).mean() > 0.25 else None
+    if field.coding == "pixel_offsets":
+        side = float(np.median(values[:, 2:]))
+        return f"the usual side would be {side:.3g} pixels" if side < _LEAST_SIDE else None
     # The usual offset stays within its cell or prior, where a distance or a pixel does not.
     offset = float(np.median(abs(values[:, :2]))) * field.variances[0]
     return f"the usual offset would be {offset:.3g}" if offset > 1.5 else None

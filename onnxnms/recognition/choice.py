@@ -16,9 +16,12 @@ Check = Callable[[Reading], Iterable[Finding]]
 _QUICK_CHECKS = (scores.check_unread_outputs, scores.check_scores, scores.check_background)
 _CHECKS = (
     scores.check_class_count,
+    scores.check_borders,
     boxes.check_boxes,
     scores.check_scores,
     scores.check_background,
+    scores.check_labels,
+    scores.check_for_points,
     boxes.check_grid,
     boxes.check_keypoints,
     scores.check_mask_coefficients,
@@ -54,14 +57,21 @@ class Hypothesis:
         return list(dict.fromkeys(filter(None, texts)))
 
     @property
+    def objections(self) -> set[str]:
+        return {finding.topic for finding in self.findings if finding.verdict == "against"}
+
+    @property
     def support(self) -> set[str]:
         return {finding.topic for finding in self.findings if finding.verdict == "for"}
 
     @property
     def is_confirmed(self) -> bool:
         form = self.reading.form
-        if form is None or (form.needs_geometry and "geometry" not in self.support):
-            return form is None
+        is_mapped_back = self.reading.probe.own_resize and not self.reading.layout.own_resize
+        if (is_mapped_back or (form and form.needs_geometry)) and "geometry" not in self.support:
+            return False
+        if form is None:
+            return True
         return not form.confirmed_by or not self.support.isdisjoint(form.confirmed_by)
 
     @property

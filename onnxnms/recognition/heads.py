@@ -1,12 +1,12 @@
 """From the chosen reading of a probe run to the head that holds for every run."""
 
-from onnxnms.errors import warn
+from onnxnms.errors import notify, warn
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.shapes import declared
 from onnxnms.recognition.preprocessing import suited_to_host
 from onnxnms.recognition.reading import Reading
 from onnxnms.runtime.feeds import image_input
-from onnxnms.spec.layouts import Head, ImageInput, TensorSpec
+from onnxnms.spec.layouts import Head, ImageInput, Preprocessing, TensorSpec
 from onnxnms.spec.layouts.head import Dimension, fixed
 
 # After these, a size may depend on what is in the picture.
@@ -18,15 +18,27 @@ def final_head(reading: Reading, source: str) -> Head:
     """`source` names the layout for a message, should it not fit."""
     probe, layout = reading.probe, reading.layout
     image = image_input(probe.model)
-    steps = layout.preprocessing
-    if steps and image and reading.form:
-        steps = suited_to_host(steps, probe.model, image, probe.metadata)
-    layout = layout.replace(class_names=_class_names(reading), preprocessing=steps)
+    layout = layout.replace(
+        class_names=_class_names(reading), preprocessing=suited_preprocessing(reading)
+    )
     axes = {n: layout.axes_of(field) for field in layout.fields.values() for n in field.tensors}
     tensors = [_spec(reading, image, name, axes[name]) for name in layout.tensor_names]
     if "NC" in axes.values() and image and image.size_of("B") != 1:
-        warn("the model's outputs have no batch axis, so feed it one picture at a time")
+        notify("the model's outputs have no batch axis, so feed it one picture at a time")
     return Head.checked({"layout": layout, "tensors": tensors, "image": image}, source)
+
+
+def suited_preprocessing(reading: Reading) -> Preprocessing | None:
+    """A family's preprocessing, adapted to the host. That of a layout file stays as it is."""
+    probe, steps = reading.probe, reading.layout.preprocessing
+    image = image_input(probe.model)
+    if steps is None or image is None or reading.form is None:
+        return steps
+    steps = suited_to_host(steps, probe.model, image, probe.metadata)
+    if probe.own_resize and not image.size:
+        # At this size the host's own resize changes nothing, so the family's is what counts.
+        return steps.replace(height=probe.own_resize.height, width=probe.own_resize.width)
+    return steps
 
 
 def warn_of_coarse_scores(reading: Reading) -> None:
@@ -42,8 +54,9 @@ def warn_of_coarse_scores(reading: Reading) -> None:
         )
         warn(
             f"quantisation broke this model's scores: they share one scale ({step:.3g}) with the "
-            f"boxes' pixels, so {effect}; quantise the float model again, leaving the nodes after "
-            "the head's last convolutions in float"
+            f"boxes' pixels, so {effect}; patch it with --sparse-head (sparse_head=True), which "
+            "reads the scores before they are rounded, or quantise the float model again, leaving "
+            "the nodes after the head's last convolutions in float"
         )
 
 
@@ -51,7 +64,7 @@ def _class_names(reading: Reading) -> tuple[str, ...] | None:
     layout, names = reading.layout, reading.probe.metadata.names
     if names is None or (layout.class_names and reading.form is None):
         return layout.class_names
-    if len(names) == reading.head.field_width(layout.scores):
+    if len(names) == reading.head.field_width(layout.scores) and not layout.labels:
         return {"none": names, "first": names[1:], "last": names[:-1]}[layout.scores.background]
     return names if len(names) == reading.head.class_count else layout.class_names
 
@@ -72,6 +85,7 @@ def _spec(reading: Reading, image: ImageInput | None, name: str, axes: str) -> T
     batched = image is None or "B" in image.axes
     batch: Dimension = next((s[0] for s in inputs if batched and s and fixed(s[0]) is None), 1)
     size_is_open = any(None in map(fixed, shape[batched:]) for shape in inputs)
+    size_is_open &= probe.own_resize is None
     selects = any(node.op_type in _SELECTING for node in probe.nodes_before[name])
     if image is None and axes == "NC":
         size_is_open |= batch != 1

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from onnxnms.errors import warn
+from onnxnms.errors import notify
 from onnxnms.spec.layouts.preprocessing import LONGEST_SIDE
 
 LONGEST_VALUE = 1 << 20  # characters: the names of 20,000 classes take half of it
@@ -16,6 +16,7 @@ class Metadata(NamedTuple):
     keypoint_shape: tuple[int, int] | None  # points, and the values of each
     input_size: tuple[int, int] | None  # height and width
     nms_free: bool
+    has_nms: bool  # the exporter was asked to add one
 
 
 def read_metadata(properties: Mapping[str, str]) -> Metadata:
@@ -24,16 +25,18 @@ def read_metadata(properties: Mapping[str, str]) -> Metadata:
 
     names = _names(_literal(properties.get("names", "")))
     if names is None and "names" in properties:
-        warn(
+        notify(
             "the metadata's `names` is not a list of class names, or a dict of them by index, "
             "so it is ignored; give class_names in a layout file to have names"
         )
+    arguments = _literal(properties.get("args", ""))
     return Metadata(
         names=names,
         task=word("task") or None,
         keypoint_shape=_pair(_literal(properties.get("kpt_shape", ""))),
         input_size=_pair(_literal(properties.get("imgsz", ""))),
         nms_free=word("end2end") == "true" or "detr" in word("head"),
+        has_nms=isinstance(arguments, dict) and arguments.get("nms") is True,
     )
 
 

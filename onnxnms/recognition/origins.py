@@ -5,7 +5,7 @@ tensor that it was computed in, and whether it met a sigmoid on the way. If that
 convolution's map, the element's place in it is the anchor's cell.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,29 +13,25 @@ import onnx_ir as ir
 
 from onnxnms.onnx_utils.flow import closure
 from onnxnms.onnx_utils.scopes import bodies
+from onnxnms.recognition.moves import CONVERSIONS, ELEMENT, MOVING, adds_zeros, data_inputs, move
 from onnxnms.spec.records import Array
 
-# step: the coarsest quantisation since the activation.
-ELEMENT = np.dtype([("source", "u4"), ("index", "u4"), ("activation", "u4"), ("step", "f4")])
-ACTIVATIONS = ("none", "sigmoid", "softmax")
-
 _CONVOLUTIONS = {"Conv", "ConvInteger", "QLinearConv"}
-_CONVERSIONS = {"Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"}
-_RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-_ACTIVATING = {"Sigmoid": 1, "QLinearSigmoid": 1, "Softmax": 2, "QLinearSoftmax": 2}
-_REARRANGING = {"Concat", "QLinearConcat", "Split", "Slice", "Transpose", "Gather", "ScatterND"}
-_MOVING = _CONVERSIONS | _RESHAPES | _REARRANGING | _ACTIVATING.keys()
 _LEAST_STRIDE = 4
+
+Kind = Literal["convolution", "labels", "computed", "constant", "input"]
 
 
 class SourceTensor(NamedTuple):
     """A tensor that is not another one, moved.
 
     convolution: as a convolution gives it, or with a learnt bias and scale.
+    labels: as an ArgMax gives them.
     """
 
-    kind: Literal["convolution", "computed", "constant", "input"]
+    kind: Kind
     shape: tuple[int, ...]
+    classes: int = 0  # that labels are chosen from
 
 
 class DataMoves:
@@ -49,13 +45,15 @@ class DataMoves:
             node = pending.pop().producer()
             if node is not None and node not in found and self._only_moves(node):
                 found.add(node)
-                pending += _data_inputs(node)
+                pending += data_inputs(node)
         self._nodes = [node for node in graph if node in found]
 
     @property
     def needed_values(self) -> list[str]:
         """The values that a run must return for `trace`."""
-        values = (value for node in self._nodes for value in (*node.inputs, *node.outputs))
+        values = [value for node in self._nodes for value in (*node.inputs, *node.outputs)]
+        choosers = (value.producer() for value in (*values, *self._graph.outputs) if value)
+        values += [node.inputs[0] for node in choosers if node and node.op_type == "ArgMax"]
         return [v.name for v in dict.fromkeys(values) if v and v.name and not v.is_initializer()]
 
     def trace(self, run: Mapping[str, Array]) -> tuple[dict[str, Array], list[SourceTensor]]:
@@ -74,14 +72,18 @@ class DataMoves:
                 own = elements[value] = np.zeros(shape, ELEMENT)
                 own["source"] = len(sources)
                 own["index"] = np.arange(own.size, dtype="u4").reshape(shape)
-                sources.append(SourceTensor(self._kind(value), shape))
+                source, node = SourceTensor(self._kind(value), shape), value.producer()
+                if node and source.kind == "labels":
+                    choices = contents(node.inputs[0]).shape[node.attributes.get_int("axis", 0)]
+                    source = source._replace(classes=choices)
+                sources.append(source)
             return elements[value]
 
-        last_reader = {value: node for node in self._nodes for value in _data_inputs(node)}
+        last_reader = {value: node for node in self._nodes for value in data_inputs(node)}
         for node in self._nodes:
-            moved = _move(node, [elements_of(value) for value in _data_inputs(node)], contents)
-            elements.update(zip(node.outputs, moved, strict=True))
-            for value in set(_data_inputs(node)):
+            moved = move(node, [elements_of(value) for value in data_inputs(node)], contents)
+            elements.update(zip(node.outputs, moved, strict=False))
+            for value in set(data_inputs(node)):
                 if last_reader[value] is node and not value.is_graph_output():
                     del elements[value]  # a large batch would fill the memory
         return {value.name or "": elements_of(value) for value in self._graph.outputs}, sources
@@ -90,13 +92,19 @@ class DataMoves:
         # With indices that depend on the picture, an anchor has no cell of its own.
         chooses = node.op_type in ("Gather", "ScatterND") and node.inputs[1] in self._fed
         combines = node.attributes.get_string("reduction", "none") != "none"
-        return node.op_type in _MOVING and not chooses and not combines
+        if node.op_type == "Mul":  # it may be one of two probabilities
+            return self._fed.issuperset(node.inputs) and not self._is_convolution(node.outputs[0])
+        if adds_zeros(node):
+            return node.outputs[0] in self._fed
+        return node.op_type in MOVING and not chooses and not combines
 
-    def _kind(self, value: ir.Value) -> Literal["convolution", "computed", "constant", "input"]:
+    def _kind(self, value: ir.Value) -> Kind:
         if value not in self._fed:
             return "constant"
         if value.producer() is None:
             return "input"
+        if _operator(value) == "ArgMax":
+            return "labels"
         return "convolution" if self._is_convolution(value) else "computed"
 
     def _is_convolution(self, value: ir.Value | None) -> bool:
@@ -106,7 +114,7 @@ class DataMoves:
             if node.op_type in ("Add", "Mul", "BatchNormalization"):
                 value = self._scaled_operand(node)
             else:
-                value = node.inputs[0] if node.op_type in _CONVERSIONS | {"ReorderOutput"} else None
+                value = node.inputs[0] if node.op_type in CONVERSIONS | {"ReorderOutput"} else None
         return False
 
     def _scaled_operand(self, node: ir.Node) -> ir.Value | None:
@@ -146,59 +154,3 @@ def _is_stride_or_grid(value: ir.Value | None) -> bool:
         number = float(tensor.numpy().item())
         return number >= _LEAST_STRIDE and number.is_integer()
     return len(tensor.shape) >= 3 and tensor.shape.numpy()[-2:] != (1, 1)
-
-
-def _data_inputs(node: ir.Node) -> list[ir.Value]:
-    which = {
-        "Concat": slice(None),
-        "QLinearConcat": slice(2, None, 3),
-        "ScatterND": slice(0, 3, 2),
-    }.get(node.op_type, slice(1))
-    return [value for value in node.inputs[which] if value is not None]
-
-
-def _move(
-    node: ir.Node, data: list[Array], contents: Callable[[ir.Value | None], Array]
-) -> list[Array]:
-    """Do to the elements' records what the node does to the elements."""
-    first, axis = data[0], node.attributes.get_int("axis", 0)
-    match node.op_type:
-        case "Concat" | "QLinearConcat":
-            return [np.concatenate([part for part in data if part.size] or data, axis)]
-        case "Split":
-            ends = np.cumsum([contents(output).shape[axis] for output in node.outputs])
-            return np.split(first, ends[:-1], axis)
-        case "Slice":
-            return [first[_slices(node, first.ndim, contents)]]
-        case "Transpose":
-            return [first.transpose(node.attributes.get_ints("perm"))]
-        case "Gather":
-            return [np.asarray(first.take(contents(node.inputs[1]), axis))]
-        case "ScatterND":
-            changed = first.copy()
-            changed[tuple(np.moveaxis(contents(node.inputs[1]), -1, 0))] = data[1]
-        case "DequantizeLinear":
-            changed = first.copy()
-            changed["step"] = np.maximum(first["step"], contents(node.inputs[1]).min())
-        case operator if operator in _ACTIVATING:
-            changed = first.copy()
-            changed["activation"], changed["step"] = _ACTIVATING[operator], 0
-        case _:
-            changed = first.reshape(contents(node.outputs[0]).shape)
-    return [changed]
-
-
-def _slices(
-    node: ir.Node, rank: int, contents: Callable[[ir.Value | None], Array]
-) -> tuple[slice, ...]:
-    # Before opset 10 these are attributes.
-    given = {name: list(attribute.as_ints()) for name, attribute in node.attributes.items()}
-    for name, value in zip(("starts", "ends", "axes", "steps"), node.inputs[1:], strict=False):
-        if value is not None:
-            given[name] = contents(value).tolist()
-    count = len(given["starts"])
-    slices = [slice(None)] * rank
-    bounds = zip(given["starts"], given["ends"], given.get("steps", [1] * count), strict=True)
-    for axis, bound in zip(given.get("axes", range(count)), bounds, strict=True):
-        slices[axis] = slice(*bound)
-    return tuple(slices)

@@ -33,6 +33,12 @@ def outline(probe: Probe) -> Iterator[str]:
             start += length
 
 
+def has_cells(probe: Probe, name: str) -> bool:
+    """Whether an output has a row for each cell of a map, which no classifier's has."""
+    _, cells = _likely_axes(probe, name) or (None, None)
+    return cells is not None and len(cells.x) > 1
+
+
 def skeleton(probe: Probe) -> Layout:
     """A layout with this host's names and axes, and nothing else that can be relied on."""
     guesses = {name: guess for name in probe.outputs if (guess := _likely_axes(probe, name))}
@@ -49,9 +55,12 @@ def _likely_axes(probe: Probe, name: str) -> tuple[Axes, TracedCells | None] | N
     if array.dtype.kind != "f" or not array.size or array.ndim not in _AXES_BY_RANK:
         return None
     options = sorted(_AXES_BY_RANK[array.ndim], key=lambda axes: array.shape[axes.index("C")])
+    found: list[tuple[Axes, TracedCells]] = []
     for axes in options:
         elements = probe.rows(name, axes, array.shape[axes.index("C")]).elements
         for channel in np.unique(elements[0]["source"], return_index=True)[1][:_MOST_RUNS]:
             if cells := traced_cells(probe, elements[:, channel]):
-                return axes, cells
-    return options[0], None
+                found.append((axes, cells))
+                break
+    # Read along the wrong axis, a map's channels pass for further anchors of its cells.
+    return min(found, key=lambda each: max(each[1].levels.values()), default=(options[0], None))

@@ -77,6 +77,6 @@ def _divides_by_255(model: ir.Model, image: ImageInput) -> bool:
             factor = ir.convenience.get_const_tensor(node.inputs[1])
             wanted = 255 if node.op_type == "Div" else 1 / 255
             return factor is not None and bool((abs(factor.numpy() / wanted - 1) < 0.01).all())
-        if node.op_type not in ("Cast", "Transpose", "Identity"):
+        if node.op_type not in ("Cast", "Transpose", "Identity", "Resize", "Pad", "Unsqueeze"):
             break
     return False

@@ -3,26 +3,30 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.onnx_utils.flow import upstream
+from onnxnms.onnx_utils.scopes import inline_functions
 from onnxnms.recognition.metadata import Metadata
 from onnxnms.recognition.origins import DataMoves, SourceTensor
-from onnxnms.runtime import RunError, open_session
+from onnxnms.recognition.own_resize import measure_resize, resizing_steps
+from onnxnms.runtime import RunError, Session, open_session
 from onnxnms.runtime.feeds import image_input, make_feeds
-from onnxnms.spec.layouts import ImageInput, TensorSpec
+from onnxnms.spec.layouts import ImageInput, OwnResize, TensorSpec
 from onnxnms.spec.records import Array
 
 # For a host that leaves its size open. Unequal sides tell x from y, and both divide by 128.
 PROBE_SIZE = (256, 384)
 # Some hosts declare an open size and run only at the one that they were exported with.
 _FALLBACK_SIZES = ((640, 640), (416, 416), (320, 320))
+# For a host that resizes its input: another aspect, and far from any network's size.
+_FRAME_SIZE = (1400, 900)
 _LARGEST_STRIDE = 256
 MOST_ELEMENTS = 1 << 28  # of one output: 1 GB in float32
 
@@ -31,7 +35,7 @@ class OutputTable(NamedTuple):
     """One output of the first image as [anchors, channels]."""
 
     values: Array
-    elements: Array  # of origins.ELEMENT
+    elements: Array  # of moves.ELEMENT
 
 
 @dataclass
@@ -42,10 +46,16 @@ class Probe:
     outputs: dict[str, Array]
     elements: dict[str, Array]
     sources: list[SourceTensor]
+    session: Session  # of the host, for further runs
+    own_resize: OwnResize | None = None
+    resizes_freely: bool = False  # the host resizes its input, to no fixed size
     _rows: dict[tuple[str, str, int], OutputTable] = field(default_factory=dict)
 
     @functools.cached_property
     def size(self) -> tuple[int, int] | None:
+        """The height and width of the picture that the network sees."""
+        if self.own_resize:
+            return self.own_resize.height, self.own_resize.width
         return self.image.size if self.image else None
 
     @functools.cached_property
@@ -95,17 +105,25 @@ class Probe:
         }
         return {
             number
-            for number, (kind, shape) in enumerate(self.sources)
+            for number, (kind, shape, _) in enumerate(self.sources)
             if kind in ("convolution", "computed") and len(shape) == 4 and shape[2:] in sizes
         }
 
 
 def run_probe(model: ir.Model, metadata: Metadata) -> Probe:
     if model.functions:  # they would hide the head's operators
-        model = InlinePass()(model.clone()).model
-    tail = DataMoves(model.graph)
+        model = model.clone()
+        inline_functions(model)
+    tail, declared = DataMoves(model.graph), image_input(model)
+    steps, own_resize = resizing_steps(model.graph, declared) if declared else [], None
     try:
-        image, run = _run(model, tail.needed_values, metadata)
+        session = open_session(model, expose=[*tail.needed_values, *steps])
+        sizes = (PROBE_SIZE, metadata.input_size or PROBE_SIZE, *_FALLBACK_SIZES)
+        image, run = _run(model, session, declared, sizes)
+        if declared and steps:
+            framed = _run(model, session, declared, (_FRAME_SIZE, *sizes))
+            if own_resize := measure_resize(steps, [run, framed[1]]):
+                image, run = framed
     except RunError as error:
         raise OnnxNmsError(
             f"the model must run to be recognised and verified, but {error}"
@@ -119,16 +137,20 @@ def run_probe(model: ir.Model, metadata: Metadata) -> Probe:
                 "export the detector with a smaller batch or picture"
             )
     elements, sources = tail.trace(run)
-    return Probe(model, metadata, image, {name: run[name] for name in elements}, elements, sources)
+    outputs = {name: run[name] for name in elements}
+    probe = Probe(model, metadata, image, outputs, elements, sources, session)
+    if own_resize and declared and declared.size != (own_resize.height, own_resize.width):
+        probe.own_resize = own_resize
+    probe.resizes_freely = bool(steps) and own_resize is None
+    return probe
 
 
 def _run(
-    model: ir.Model, expose: list[str], metadata: Metadata
+    model: ir.Model, session: Session, image: ImageInput | None, sizes: Sequence[tuple[int, int]]
 ) -> tuple[ImageInput | None, dict[str, Array]]:
-    session, image = open_session(model, expose=expose), image_input(model)
+    """Run at the first of these sizes that the host takes."""
     if image is None:
         return None, session(make_feeds(model, None, None))
-    sizes = (PROBE_SIZE, metadata.input_size or PROBE_SIZE, *_FALLBACK_SIZES)
     failures = []
     for fed in dict.fromkeys(_with_size(image, size) for size in sizes):
         try:

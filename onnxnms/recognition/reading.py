@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.recognition.origins import ACTIVATIONS, SourceTensor
+from onnxnms.recognition.moves import ACTIVATIONS
+from onnxnms.recognition.origins import SourceTensor
 from onnxnms.recognition.probe import OutputTable, Probe
 from onnxnms.spec.layouts import Field, Grid, Head, Layout
 from onnxnms.spec.layouts.families import Form
@@ -28,10 +29,13 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         what = {
             "convolution": "a convolution",
+            "labels": "an ArgMax",
             "computed": "a computation",
             "constant": "a constant",
             "input": "an input",
         }[self.source.kind]
+        if self.activation in ("product", "maximum"):
+            return f"a {self.activation} of probabilities"
         return what if self.activation == "none" else f"a {self.activation} of {what}"
 
 
@@ -84,9 +88,13 @@ class Reading:
 
     def rows(self, field: Field, level: int = 0) -> OutputTable:
         """All channels of one of a field's tensors."""
+        name, axes = field.tensors[level], self.layout.axes_of(field)
         width = self.head.tensor_width(field, level)
         assert width is not None
-        return self.probe.rows(field.tensors[level], self.layout.axes_of(field), width)
+        if columns := self.layout.row_columns:
+            whole = self.probe.rows(name, axes, self.probe.outputs[name].shape[-1])
+            return OutputTable(*(part[:, columns].reshape(-1, width) for part in whole))
+        return self.probe.rows(name, axes, width)
 
     def values(self, field: Field) -> Array | None:
         """A field as [anchors, channels], or None if it only repeats what the probe fed."""
@@ -94,6 +102,15 @@ class Reading:
             return None
         levels = [self.rows(field, level).values for level in range(len(field.tensors))]
         return np.concatenate([level[:, _channels(field)] for level in levels], dtype=np.float32)
+
+    def in_network(self, points: Array) -> Array:
+        """Decoded pixels [..., 2] in the network's picture, though the host undoes its resize."""
+        own, image = self.probe.own_resize, self.probe.image
+        if own is None or self.layout.own_resize or image is None or image.size is None:
+            return points
+        inner, given = np.array([own.width, own.height]), np.array(image.size[::-1])
+        gain = inner / given if own.resize == "stretch" else (inner / given).min()
+        return np.asarray(points * gain + (inner - given * gain) / 2 * (own.resize == "letterbox"))
 
     def elements(self, field: Field) -> Array:
         """The records of the first anchor's channels."""

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, listed
+from onnxnms.onnx_utils.flow import closure
+from onnxnms.onnx_utils.shapes import declared_shape
 from onnxnms.recognition.choice import Hypothesis, nearest
 from onnxnms.recognition.geometry import BoxStyle
-from onnxnms.recognition.outline import outline, skeleton
+from onnxnms.recognition.metadata import Metadata
+from onnxnms.recognition.outline import has_cells, outline, skeleton
 from onnxnms.recognition.probe import Probe
 from onnxnms.spec.layouts import Layout
 from onnxnms.spec.manifest import METADATA_KEY, PREFIX
@@ -17,6 +20,8 @@ _NMS_FREE = (
     "suppress; use it as it is"
 )
 _DESCRIBE_IT = "describe the head with --layout FILE (`onnxnms inspect --write-layout` drafts one)"
+# Only the metadata can be wrong about a host. What its graph or its values contradict is not it.
+_METADATA_TOPICS = {"names", "task"}
 
 
 class UnknownLayoutError(OnnxNmsError):
@@ -41,16 +46,24 @@ def refuse_patched(model: ir.Model) -> None:
         raise OnnxNmsError("the model is already patched by onnxnms; start from the original")
 
 
-def declared_nms_free() -> OnnxNmsError:
-    return OnnxNmsError(
-        _NMS_FREE.format("its metadata says so") + ", or export its one-to-many head instead"
-    )
+def refuse_declared_nms_free(model: ir.Model, metadata: Metadata) -> None:
+    """A model that was cut down to its maps keeps the metadata of the whole."""
+    is_cut = all(len(declared_shape(value)) == 4 for value in model.graph.outputs)
+    if metadata.nms_free and not metadata.has_nms and not is_cut:
+        raise OnnxNmsError(
+            _NMS_FREE.format("its metadata says so") + ", or export its one-to-many head instead"
+        )
 
 
-def refuse_nms_free(probe: Probe) -> None:
-    """Refuse YOLOv10, YOLO26 and DETR by their graphs."""
+def refuse_final_outputs(probe: Probe) -> None:
+    """Refuse YOLOv10, YOLO26, DETR and an NMS without its operator, by their graphs."""
     if probe.operators & {"NonMaxSuppression", "RoiAlign"}:
         return  # the TopK and the dense layers are those of a two-stage detector
+    if "TopK" in probe.operators and (probe.metadata.has_nms or _compares_its_picks(probe)):
+        raise OnnxNmsError(
+            "the model already has NMS inside, written out in plain operators as for rotated "
+            "boxes, and that cannot be replaced; export it again with nms=False"
+        )
     if "TopK" in probe.operators:
         reason = "a TopK picks its outputs and no NMS follows, as in YOLOv10, YOLO26 and RT-DETR"
     elif _has_queries(probe):
@@ -63,6 +76,7 @@ def refuse_nms_free(probe: Probe) -> None:
 def none_fits(probe: Probe, hypotheses: Sequence[Hypothesis]) -> OnnxNmsError:
     arrays, seen = probe.outputs.values(), describe_outputs(probe)
     flat = all(sum(length > 1 for length in array.shape[1:]) <= 1 for array in arrays)
+    flat = flat and not any(has_cells(probe, name) for name in probe.outputs)
     if probe.metadata.task == "classify" or (flat and not hypotheses and len(arrays) <= 2):
         return OnnxNmsError(
             f"the model is not an object detector: {seen}, with no boxes, as a classifier's; "
@@ -73,12 +87,11 @@ def none_fits(probe: Probe, hypotheses: Sequence[Hypothesis]) -> OnnxNmsError:
     if contradicted := [each for each in hypotheses if each.is_confirmed]:
         best = nearest(contradicted)
         family, why = best.reading.layout.family, " and ".join(best.said("against")[:2])
-        return unknown(
-            f"no known layout fits: {seen}, and the nearest is {family}, but {why}; "
-            f"give --layout {family} if that is right all the same, or {_DESCRIBE_IT}",
-            probe,
-            best,
-        )
+        if best.objections <= _METADATA_TOPICS:
+            remedy = f"give --layout {family} if the metadata is out of date, or {_DESCRIBE_IT}"
+            return unknown(f"no known layout fits: {seen}, but {why}; {remedy}", probe, best)
+        message = f"no known layout fits: {seen}, and it is not {family}, since {why}"
+        return unknown(f"{message}; {_DESCRIBE_IT}", probe, best)
     return unknown(f"no known layout fits: {seen}; if it is a detector, {_DESCRIBE_IT}", probe)
 
 
@@ -88,9 +101,12 @@ def several_fit(probe: Probe, hypotheses: Sequence[Hypothesis]) -> OnnxNmsError:
         f"{layout.family} ({_gist(layout, hypothesis.reading.head.class_count)})"
         for layout, hypothesis in zip(layouts, hypotheses, strict=True)
     ]
+    # A name would not choose between two forms of one family.
+    names = [f"--layout {layout.family}" for layout in layouts]
+    choose = f"choose with --layout NAME ({listed(names)}), or " * (len(set(names)) == len(names))
     return unknown(
         f"more than one layout fits: {describe_outputs(probe)}, which can be read as "
-        f"{listed(readings)}; choose with --layout NAME, or {_DESCRIBE_IT}",
+        f"{listed(readings)}; {choose}{_DESCRIBE_IT}",
         probe,
         hypotheses[0],
     )
@@ -116,6 +132,16 @@ def _gist(layout: Layout, classes: int | None) -> str:
     others = [key for key in layout.fields if key not in ("box", "scores")]
     where = f"{layout.box.tensors[0]!r} as {layout.axes}"
     return ", ".join([where, str(box), *others, f"{classes} class{'es' * (classes != 1)}"])
+
+
+def _compares_its_picks(probe: Probe) -> bool:
+    """Whether a triangle of pairs, or the overlap of rotated boxes, follows a TopK."""
+    sorted_values = [
+        v for node in probe.model.graph if node.op_type == "TopK" for v in node.outputs
+    ]
+    later = closure(sorted_values, lambda v: [o for node in v.consumers() for o in node.outputs])
+    operators = {node.op_type for value in later for node in value.consumers()}
+    return "Softmax" not in operators and ("Trilu" in operators or {"Cos", "Log"} <= operators)
 
 
 def _has_queries(probe: Probe) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxnms.recognition.findings import Finding, either
+from onnxnms.recognition.points import leading_point_values
 from onnxnms.recognition.reading import Reading
 from onnxnms.spec.layouts import Field
 from onnxnms.spec.records import Array
@@ -30,6 +31,52 @@ def check_scores(reading: Reading) -> Iterator[Finding]:
         other = "another" if str(origins[0]) == str(origins[1]) else origins[1]
         text = f"the scores come partly from {origins[0]} and partly from {other}"
         yield Finding("against", "scores", text)
+
+
+def check_labels(reading: Reading) -> Iterator[Finding]:
+    if (field := reading.layout.labels) is None:
+        return
+    origin, scores = reading.origins(field)[0], reading.values(reading.layout.scores)
+    if origin.source.kind == "labels":
+        text = f"the labels come from an ArgMax over {origin.source.classes} classes"
+        yield either(origin.source.classes <= field.count, "labels", text, text)
+    if scores is not None and not reading.layout.objectness and np.median(scores) > 0.9:
+        yield Finding("against", "labels", "nearly every anchor is sure, so one label is no class")
+
+
+def check_for_points(reading: Reading) -> Iterator[Finding]:
+    """Points that share their convolution with the classes show only in their values."""
+    layout = reading.layout
+    if layout.objectness is None or layout.scores.activation == "softmax":
+        return
+    origin = reading.origins(layout.scores)[0]
+    if origin.number != reading.origins(layout.objectness)[0].number or not origin.is_map:
+        return
+    scores, objectness = reading.values(layout.scores), reading.values(layout.objectness)
+    assert scores is not None
+    assert objectness is not None
+    is_logits = origin.activation == "none"
+    if np.median(objectness) > (_LOW_LOGIT if is_logits else 0.1):
+        return  # an untrained head gives about a half for everything
+    if count := leading_point_values(scores, is_logits=is_logits):
+        text = f"the first {count} scores are too high for classes, and look like points"
+        yield Finding("against", "points", text)
+    elif layout.keypoints and reading.origins(layout.keypoints)[0] == origin:
+        text = "the classes' probabilities sum to about 1 only without the points before them"
+        yield Finding("for", "points", text)
+
+
+def check_borders(reading: Reading) -> Iterator[Finding]:
+    """A field may be a part of one convolution, or join several whole ones, but not both."""
+    for key, field in reading.layout.fields.items():
+        row, origins = reading.rows(field).elements[0], reading.origins(field)
+        if field.channels is None or len({origin.number for origin in origins}) < 2:
+            continue
+        stop = field.channels[1]
+        goes_on = stop < len(row) and row[stop]["source"] == origins[-1].number
+        if goes_on and all(origin.is_raw and origin.is_map for origin in origins):
+            text = f"{key} would take all of one convolution and a part of the next"
+            yield Finding("against", "borders", text)
 
 
 def check_mask_coefficients(reading: Reading) -> Iterator[Finding]:
@@ -80,7 +127,12 @@ def check_unread_outputs(reading: Reading) -> Iterator[Finding]:
     probe, head, read = reading.probe, reading.head, reading.layout.tensor_names
     scores = reading.layout.scores
     counts = {head.level_size(scores, level) for level in range(len(scores.tensors))}
-    known = set(read).union(*(probe.related[name] for name in read))
+    known = set(read)
+    if auxiliary := _auxiliary_head(reading):
+        known.add(auxiliary)
+        text = f"{auxiliary!r} is an auxiliary head, as in YOLOv9, so the later one is read"
+        yield Finding("for", "auxiliary", text)
+    known = known.union(*(probe.related[name] for name in known))
     unread = [name for name in probe.outputs if name not in known and probe.outputs[name].size]
     if coefficients := reading.layout.mask_coefficients:
         width = head.field_width(coefficients)
@@ -96,7 +148,7 @@ def check_unread_outputs(reading: Reading) -> Iterator[Finding]:
         shape = probe.outputs[name].shape
         sizes = {*shape, math.prod(shape[1:3]), math.prod(shape[2:4])} - {1}
         one_each = math.prod(shape) // (head.batch if isinstance(head.batch, int) else 1) in counts
-        if sizes & (counts | {head.anchor_count}) and (one_each or _is_like_scores(reading, name)):
+        if sizes & (counts | {head.anchor_count}) and (one_each or is_like_scores(reading, name)):
             text = f"{name!r} also has a value for each anchor, which would be ignored"
             yield Finding("against", "outputs", text)
             return
@@ -105,7 +157,18 @@ def check_unread_outputs(reading: Reading) -> Iterator[Finding]:
             return
 
 
-def _is_like_scores(reading: Reading, name: str) -> bool:
+def _auxiliary_head(reading: Reading) -> str | None:
+    """The one earlier output of the same shape as a head that is a single decoded tensor."""
+    outputs, layout = reading.probe.outputs, reading.layout
+    name, *others = layout.tensor_names
+    if others or not layout.box.is_decoded:
+        return None
+    twins = [other for other in outputs if outputs[other].shape == outputs[name].shape]
+    is_main = twins[1:] == [name] and twins[0] not in reading.probe.related[name]
+    return twins[0] if is_main else None
+
+
+def is_like_scores(reading: Reading, name: str) -> bool:
     """Whether an output is activated, or holds the low logits that an empty picture gives."""
     probe = reading.probe
     activated = probe.elements[name].flat[0]["activation"]
@@ -115,7 +178,7 @@ def _is_like_scores(reading: Reading, name: str) -> bool:
 def _is_level(reading: Reading, name: str) -> bool:
     """Whether an output has as many channels as the scores' tensors."""
     scores = reading.layout.scores
-    axis = reading.layout.axes_of(scores).index("C")
+    axis = reading.layout.axes_of(scores).find("C")
     shape, known = reading.probe.outputs[name].shape, reading.probe.outputs[scores.tensors[0]].shape
     return len(shape) == len(known) and shape[axis] == known[axis]
 
@@ -124,12 +187,16 @@ def _check_probabilities(reading: Reading, key: str, field: Field) -> Iterator[F
     origins = reading.origins(field)
     subject = "the scores come" if key == "scores" else "the objectness comes"
     seen, activated = f"{subject} from {origins[0]}", [o.activation != "none" for o in origins]
-    if all(activated):
+    if any(origin.source.kind == "labels" for origin in origins):
+        yield Finding("against", key, f"a channel of the {key} is a label, from an ArgMax")
+    elif field.activation == "clip":
+        return
+    elif all(activated):
         needs_none = field.activation == "none"
         yield either(needs_none, key, seen, f"{seen}, so no {field.activation} is due")
     elif field.activation != "none" and all(origin.is_raw for origin in origins):
         yield Finding("for", key, f"{seen}, as logits")
-        if not field.channels and _is_like_scores(reading, field.tensors[0]):
+        if not field.channels and is_like_scores(reading, field.tensors[0]):
             yield Finding("for", "low_logits", "")
     elif (span := _span(reading.values(field))) is not None:
         bounded = span[0] >= -_SLACK and span[1] <= 1 + _SLACK

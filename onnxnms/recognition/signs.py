@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.recognition.findings import Finding, either
 from onnxnms.recognition.reading import Reading
@@ -29,7 +31,9 @@ def task(reading: Reading) -> Finding | None:
 
 @_sign
 def one_anchor_per_cell(reading: Reading) -> Finding | None:
-    if reading.cells and set(reading.cells.levels.values()) != {1}:
+    """Or the objectness of several anchors is already a factor of the scores."""
+    is_product = reading.origins(reading.layout.scores)[0].activation == "product"
+    if reading.cells and set(reading.cells.levels.values()) != {1} and not is_product:
         return Finding("against", "cells", f"the scores come from {reading.cells}")
     return None
 
@@ -48,7 +52,8 @@ def own_scores(reading: Reading) -> Finding | None:
     """The scores have a convolution to themselves, so its channels are all classes."""
     origin = reading.origins(reading.layout.scores)[0]
     for key, field in reading.layout.fields.items():
-        if key != "scores" and origin.is_map and origin.number == reading.origins(field)[0].number:
+        shares = any(other.number == origin.number for other in reading.origins(field))
+        if key != "scores" and origin.is_map and shares:
             return Finding("against", "own_scores", f"one convolution gives both {key} and scores")
     return None
 
@@ -118,6 +123,69 @@ def scale_input(reading: Reading) -> Finding | None:
         if value.shape is not None and len(value.shape) == 2 and value.shape[1] == 2:
             return Finding("for", "scale_input", f"the input {value.name!r} scales the boxes")
     return None
+
+
+@_sign
+def silu(reading: Reading) -> Finding | None:
+    """Darknet's networks use LeakyRelu and Mish. So do a few of YOLOv5's and v7's."""
+    nodes = reading.probe.nodes_before[reading.layout.box.tensors[0]]
+    operators = [node.op_type for node in nodes]
+    gates = sum("Sigmoid" in operator or "Swish" in operator for operator in operators)
+    convolutions = sum("Conv" in operator for operator in operators)
+    if 2 * gates > convolutions > 1 and not any("LeakyRelu" in name for name in operators):
+        return Finding("for", "silu", "the network's activation is SiLU, as in YOLOv5 and v7")
+    if "stride" in reading.probe.model.metadata_props and reading.probe.metadata.names:
+        return Finding("for", "silu", "the metadata is that of YOLOv5's exporter")
+    return None
+
+
+@_sign
+def plain_distances(reading: Reading) -> Finding | None:
+    """YOLOv8 cut after its bins also gives 4 distances, but codes its extras otherwise."""
+    layout = reading.layout
+    extras = layout.keypoints or layout.angles
+    if extras and not layout.box.dfl_bins and not reading.origins(layout.box)[0].is_map:
+        return Finding("against", "boxes", "the distances do not come from a map")
+    return None
+
+
+@_sign
+def angle_map(reading: Reading) -> Finding | None:
+    """One more value for each anchor is an angle, unless it is low everywhere, as a score is."""
+    layout = reading.layout
+    assert layout.angles is not None
+    origin, values = reading.origins(layout.angles)[0], reading.values(layout.angles)
+    is_applied = bool(layout.box.dfl_bins) and layout.angles.activation == "none"
+    wanted = ("convolution", "sigmoid" if is_applied else "none")
+    if values is None or not origin.is_map or (origin.source.kind, origin.activation) != wanted:
+        return Finding("against", "angles", f"the angles would come from {origin}")
+    if np.median(values) < (0.05 if is_applied else -3):
+        return Finding("against", "angles", "the angles would be as low as scores are")
+    if not layout.box.dfl_bins and reading.probe.metadata.task is None:
+        text = "the map of one channel is taken to hold angles, and not a centreness"
+        return Finding("doubt", "angles", text)
+    return Finding("for", "angles", "a convolution of its own gives each anchor an angle")
+
+
+@_sign
+def nothing_unread(reading: Reading) -> Finding | None:
+    """A relative with other points has other priors too."""
+    probe, read = reading.probe, reading.layout.tensor_names
+    known = set(read).union(*(probe.related[name] for name in read))
+    for name, array in probe.outputs.items():
+        if name not in known and reading.head.anchor_count in array.shape:
+            return Finding(
+                "against", "outputs", f"{name!r} {list(array.shape)} is not the family's"
+            )
+    return None
+
+
+@_sign
+def usual_size(reading: Reading) -> Finding | None:
+    """The input has the size that this form's preprocessing was published for."""
+    steps = reading.layout.preprocessing
+    is_usual = steps is not None and reading.probe.size == (steps.height, steps.width)
+    return Finding("for", "usual_size", "") if is_usual else None
 
 
 def _objectness(reading: Reading) -> Field:

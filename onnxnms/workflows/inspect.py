@@ -15,14 +15,18 @@ from onnxnms.onnx_utils.shapes import declared
 from onnxnms.recognition import MissingAnchorsError, UnknownLayoutError, describe_host, recognise
 from onnxnms.replace.find import find_sites
 from onnxnms.replace.steps import refuse_nms_inside
+from onnxnms.runtime.inputs import Sources
 from onnxnms.spec.layouts.toml import layout_to_toml
 from onnxnms.spec.manifest import Manifest
 from onnxnms.workflows.inspection import Inspection
+from onnxnms.workflows.stored_layout import check_stored_layout
 
 _DRAFT_HEADER = "# A draft, not a recognised layout: check every key before you use it.\n"
 
 
-def inspect_model(host: ir.Model, name: str, layout: PathLike | None, anchors: Any) -> Inspection:
+def inspect_model(
+    host: ir.Model, name: str, layout: PathLike | None, anchors: Any, images: Sources = ()
+) -> Inspection:
     found = Inspection(
         inputs=tuple(map(declared, required_inputs(host.graph))),
         outputs=tuple(map(declared, host.graph.outputs)),
@@ -33,10 +37,11 @@ def inspect_model(host: ir.Model, name: str, layout: PathLike | None, anchors: A
     flags = _flags(layout, anchors)
     manifest = Manifest.from_metadata(host.metadata_props)
     if manifest and not flags:
-        return _as_patched(found, manifest, name)
+        found = _as_patched(found, manifest, name)
+        return replace(found, evidence=found.evidence + check_stored_layout(host, images))
     try:
         refuse_nms_inside(host)
-        head, evidence = recognise(host, layout=layout, anchors=anchors)
+        head, evidence = recognise(host, layout=layout, anchors=anchors, images=images)
     except OnnxNmsError as error:
         if flags:
             raise
@@ -48,7 +53,7 @@ def inspect_model(host: ir.Model, name: str, layout: PathLike | None, anchors: A
         class_count=head.class_count,
         class_names=head.layout.class_names,
         preprocessing=head.layout.preprocessing,
-        next_command=_command("patch", name, *flags),
+        next_command=_command("patch", name, *_paths(images), *flags),
     )
 
 
@@ -107,6 +112,12 @@ def _flags(layout: PathLike | None, anchors: Any) -> list[str]:
     return [
         word for flag, value in given.items() if value is not None for word in (flag, str(value))
     ]
+
+
+def _paths(images: Sources) -> list[str]:
+    """The photos as they were named, since they may have chosen the layout or confirmed it."""
+    named = images if isinstance(images, list | tuple) else [images]
+    return [os.fspath(each) for each in named if isinstance(each, str | os.PathLike)]
 
 
 def _command(*words: str) -> str:

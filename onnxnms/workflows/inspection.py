@@ -76,7 +76,9 @@ def _describe_steps(steps: Preprocessing) -> str:
     resize = steps.resize + ("" if steps.resize == "stretch" else f" with {steps.pad_value}")
     size = f" to {steps.height}x{steps.width}" if steps.height and steps.width else ""
     scaling = f"(pixel - {numbers(steps.mean)}) / {numbers(steps.std)}"
-    return f"{resize}{size}, {steps.channel_order}, {scaling}"
+    margin = f" with a margin of {steps.margin}" * bool(steps.margin)
+    bicubic = ", bicubic" * (steps.interpolation == "bicubic")
+    return f"{resize}{size}{margin}{bicubic}, {steps.channel_order}, {scaling}"
 
 
 def _describe_manifest(manifest: Manifest) -> list[str]:

@@ -1,10 +1,14 @@
 """Every coding and order of axes: the graph's decoding against the reference's."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+from onnxnms.patching.splice import tail_model
 from onnxnms.spec.layouts import Head, ImageInput, Layout, TensorSpec
 from onnxnms.spec.options import Options
+from onnxnms.workflows.kinds import verify_model
 from tests.graph.harness import assert_matches_reference, tail_session
 
 HEIGHT, WIDTH = 48, 72  # 72 is no multiple of 16, so that rounding matters
@@ -19,7 +23,7 @@ def grid(**more):
     return {"grid": {"strides": [8, 16], **more}}
 
 
-LAYOUTS = {
+COMMON = {
     "centre and size, channels first, masks": {
         "axes": "BCN",
         "box": field(0, 4, coding="centre_size", units="fractions"),
@@ -80,16 +84,75 @@ LAYOUTS = {
         "angles": field(6, 7),
     },
 }
+RARE = {
+    "a label for the one score, in a host that stretches its input": {
+        "axes": "BCN",
+        "box": field(0, 4, coding="corners"),
+        "scores": field(4, 5),
+        "labels": field(5, 6, count=3),
+        "keypoints": field(6, 8, values_per_point=2),
+        "own_resize": {"height": 20, "width": 24},
+    },
+    "pixel offsets, in a host that letterboxes its input": {
+        "box": field(0, 4, coding="pixel_offsets"),
+        "scores": field(4, 5, activation="sigmoid"),
+        "keypoints": field(5, 9, coding="pixel_offsets", values_per_point=2),
+        "own_resize": {"height": 32, "width": 32, "resize": "letterbox"},
+        **grid(offset=0.5, anchors_per_cell=[2, 3]),
+    },
+    "darknet, with a scale for each level": {
+        "axes": "BHWAC",
+        "box": field(0, 4, coding="darknet", activation="sigmoid", scale_x_y=[1.2, 1.05]),
+        "objectness": field(4, 5, activation="clip"),
+        "scores": field(5, 7),
+        **grid(priors=PRIORS),
+    },
+    "sizes apart, points within the box, anchors spread over their cell": {
+        "box": field(2, 4, coding="prior_offsets", order="yx"),
+        "sizes": field(0, 2),
+        "scores": field(4, 5),
+        "keypoints": field(5, 9, coding="box_fractions", values_per_point=2, order="yx"),
+        **grid(priors=PRIORS, points=[[[0, 0.25], [0.5, 0]], [[0.5, 0.5], [0.75, 0.1]]]),
+    },
+    "a table of priors": {
+        "box": field(0, 4, coding="prior_offsets", variances=[0.1, 0.2]),
+        "scores": field(4, 6),
+        "keypoints": field(6, 8, coding="prior_offsets", values_per_point=2),
+        "priors": {
+            "units": "fractions",
+            "table": np.random.default_rng(0).uniform(0.1, 0.9, (90, 4)).tolist(),
+        },
+    },
+    "two anchors in a row, which share their classes": {
+        "axes": "BHWC",
+        "box": field(0, 4, coding="yolo_anchors"),
+        "objectness": field(4, 5),
+        "scores": field(5, 7),
+        "row_anchors": [[[0, 4], [8, 9], [10, 12]], [[4, 8], [9, 12]]],
+        **grid(priors=PRIORS),
+    },
+    "rotated distances": {
+        "axes": "BCHW",
+        "box": field(0, 12, coding="rotated_distances", dfl_bins=3),
+        "scores": field(12, 14),
+        "angles": field(14, 15, activation="sigmoid", offset=-0.25, scale=np.pi),
+        "keypoints": field(15, 17, coding="cell_offsets", offset=0.5, values_per_point=2),
+        **grid(offset=0.5),
+    },
+}
+LAYOUTS = COMMON | RARE
 
 
 def random_head(name, *, batch, fixed, dtype="float32"):
     """A head with that layout, and random feeds for it."""
     described = LAYOUTS[name]
-    fields = {key: value for key, value in described.items() if "channels" in value}
+    fields = {key: value for key, value in described.items() if "channels" in str(value)}
     levels = ["fine", "coarse"] if "grid" in described else ["all"]
     layout = Layout(**described | {key: f | {"tensors": levels} for key, f in fields.items()})
     width = max(f["channels"][1] for f in fields.values())
-    maps = layout.grid.map_sizes(HEIGHT, WIDTH) if layout.grid else [(9, 10)]
+    maps = (
+        layout.grid.map_sizes(*layout.network_size((HEIGHT, WIDTH))) if layout.grid else [(9, 10)]
+    )
     per_cell = layout.grid.anchor_counts if layout.grid else [1]
 
     rng, specs, feeds = np.random.default_rng(len(name)), [], {}
@@ -98,6 +161,8 @@ def random_head(name, *, batch, fixed, dtype="float32"):
         sizes = {"B": batch, "A": anchors, "H": rows, "W": columns, "C": width * packed}
         sizes["N"] = anchors * rows * columns
         feeds[level] = rng.uniform(-0.5, 1.2, [sizes[axis] for axis in layout.axes]).astype(dtype)
+        if layout.labels:
+            feeds[level][:, 5] = rng.integers(-1, 4, feeds[level][:, 5].shape)
         shape = [sizes[axis] if fixed or axis in "AC" else axis + level for axis in layout.axes]
         specs.append(TensorSpec(name=level, dtype=dtype, shape=shape))
     image = ImageInput(name="image", shape=(1, 3, HEIGHT, WIDTH) if fixed else (1, 3, "h", "w"))
@@ -106,24 +171,22 @@ def random_head(name, *, batch, fixed, dtype="float32"):
     return Head(layout=layout, tensors=specs, image=image), feeds
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+FORMS = {
+    "fixed": (1, True, 11, "float32", Options(score_threshold=0.3)),
+    "float16": (1, False, 13, "float16", Options(method="hard", score_threshold=0.3)),
+    "open sizes": (2, False, 18, "float32", Options(method="linear", score_threshold=0.3)),
+    "static": (
+        2, True, 11, "float32", Options(method="hard", static=True, max_candidates=420, rounds=20),
+    ),
+}  # fmt: skip
+
+
 @pytest.mark.parametrize(
-    ("batch", "fixed", "opset", "dtype", "options"),
-    [
-        (1, True, 11, "float32", Options(score_threshold=0.3)),
-        (2, False, 18, "float32", Options(method="linear", score_threshold=0.3)),
-        (1, False, 13, "float16", Options(method="hard", score_threshold=0.3)),
-        (
-            2,
-            True,
-            11,
-            "float32",
-            Options(method="hard", static=True, max_candidates=420, rounds=20),
-        ),
-    ],
-    ids=["fixed", "open sizes", "float16", "static"],
+    ("name", "form"),
+    [*itertools.product(COMMON, FORMS), *itertools.product(RARE, ("float16", "static"))],
 )
-def test_the_graph_decodes_as_the_reference_does(name, batch, fixed, opset, dtype, options):
+def test_the_graph_decodes_as_the_reference_does(name, form):
+    batch, fixed, opset, dtype, options = FORMS[form]
     head, feeds = random_head(name, batch=batch, fixed=fixed, dtype=dtype)
     outputs = tail_session(head, options, opset)(feeds)
     results = assert_matches_reference(outputs, head, options, feeds, (HEIGHT, WIDTH))
@@ -131,7 +194,7 @@ def test_the_graph_decodes_as_the_reference_does(name, batch, fixed, opset, dtyp
     assert not options.static or outputs["exact"].all()
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", COMMON)
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_raw_values_that_are_not_finite_disturb_no_other_anchor(name, poison):
     head, feeds = random_head(name, batch=1, fixed=True)
@@ -141,10 +204,18 @@ def test_raw_values_that_are_not_finite_disturb_no_other_anchor(name, poison):
     assert_matches_reference(tail_session(head, options, 11)(feeds), head, options, feeds)
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", COMMON)
 def test_a_blank_image_gives_only_padding(name):
     head, feeds = random_head(name, batch=1, fixed=True)
     options = Options(score_threshold=2, output_format="ultralytics")
     outputs = tail_session(head, options, 11)(feeds)
     assert_matches_reference(outputs, head, options, feeds)
     assert not outputs["detections"].any()
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_verify_paints_its_scenes_into_the_rarer_layouts(name):
+    head, _ = random_head(name, batch=1, fixed=True)
+    report = verify_model(tail_model(head, Options(max_detections=20), 17))
+    assert report.problems == ()
+    assert report.decayed > 0

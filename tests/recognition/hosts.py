@@ -136,7 +136,7 @@ def ultralytics_maps(*, classes=3, separate=False, sigmoid=False, score_sum=Fals
     return net.model(*outputs)
 
 
-def yolov5(*, classes=2, class_logit=20, form="decoded", with_maps=False):
+def yolov5(*, classes=2, class_logit=20, form="decoded", with_maps=False, stated=True):
     """Each cell's first anchor is found, as it is. The lit one's box is 39, 21, 49, 35."""
     net, maps, decoded = Net(), [], []
     width = 5 + classes
@@ -156,7 +156,8 @@ def yolov5(*, classes=2, class_logit=20, form="decoded", with_maps=False):
         last = net.Transpose(conv, perm=[0, 2, 3, 1])
         maps.append({"BCHW": conv, "BHWC": last, "sigmoid": active}.get(form, planes))
     if form != "decoded":
-        return net.model(*maps)
+        names = dict(enumerate(map(str, range(classes))))
+        return net.model(*maps, **({"stride": 32, "names": names} if stated else {}))
     return net.model(net.Concat(*decoded, axis=1), *(maps if with_maps else []))
 
 

@@ -107,7 +107,8 @@ def assert_finds(host, box, label, **options):
 @pytest.mark.parametrize("case", CASES)
 def test_a_family_is_recognised_and_decoded(case):
     family, build, box, label = CASES[case]
-    host, anchors = build(), hosts.ANCHORS if family == "yolov5_maps" else None
+    host = build()
+    anchors = hosts.ANCHORS if families()[family][0].needs_anchors else None
     head = recognise(read_model(host), anchors=anchors).head
     assert head.layout.family == family
     assert recognise(read_model(host), layout=family, anchors=anchors).head == head
@@ -136,7 +137,7 @@ def test_separate_class_maps_as_wide_as_some_other_map_are_still_classes(classes
 
 def test_every_form_names_signs_that_exist():
     checks = {"axes", "cells", "geometry", "grid", "keypoints"}
-    checks |= {"per_class", "prototypes", "usual_grid"}
+    checks |= {"per_class", "points", "prototypes", "usual_grid"}
     for name, forms in families().items():
         assert find_family(name) == forms
         for form in forms:

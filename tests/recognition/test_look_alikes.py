@@ -1,5 +1,6 @@
 """Heads that only look like a family, heads that fit several, and models that take no NMS."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -45,7 +46,7 @@ BUILT = {
     "a further level": (
         partial(hosts.picodet, strides=(8, 16, 32, 64, 128)), "one more level|for each anchor",
     ),
-    "one tensor with three levels": (partial(hosts.nanodet_plus, (8, 16, 32)), "no known layout"),
+    "one tensor with two levels": (partial(hosts.nanodet_plus, (8, 16)), "no known layout"),
     "a centreness beside the scores": (
         partial(hosts.boxes_and_scores, centreness=True), "also has a value for each anchor",
     ),
@@ -68,7 +69,7 @@ def test_a_built_look_alike_is_refused_with_the_reason(case):
     build, reason = BUILT[case]
     with pytest.raises(OnnxNmsError, match=reason) as refusal:
         layout_of(build())
-    assert "--layout" in str(refusal.value)
+    assert re.findall(r"--layout (\w+)", str(refusal.value)) == ["FILE"]  # no family could be right
 
 
 @pytest.mark.parametrize("case", REAL)

@@ -1,11 +1,13 @@
 """Heads and options drawn at random from everything that is legal."""
 
 import random
+from typing import get_args
 
 from onnxnms.spec.layouts import Grid, Head
+from onnxnms.spec.layouts.fields import BoxCoding
 from onnxnms.spec.options import Options
 
-CODINGS = ("corners", "centre_size", "cell_offsets", "distances", "prior_offsets", "yolo_anchors")
+CODINGS = get_args(BoxCoding)
 AXES = ("BNC", "BCN", "NC", "BCHW", "BHWC", "BAHWC")
 SIZE = (96, 160)
 
@@ -28,6 +30,9 @@ def _head(rng, coding, is_fixed):
     for key, width in {"objectness": 1, "mask_coefficients": 3, "angles": 1}.items():
         if rng.random() < 0.3:
             fields[key] = ({"activation": rng.choice(["none", "sigmoid"])}, width)
+    if coding == "rotated_distances":
+        coded = {"activation": "sigmoid", "offset": -0.25, "scale": 3.14}
+        fields["angles"] = (rng.choice([{}, coded]), 1)
     if rng.random() < 0.3:
         points = _keypoints(rng, grid)
         fields["keypoints"] = (points, 2 * points["values_per_point"])
@@ -58,7 +63,7 @@ def _grid(rng, coding, axes):
     grid["order"] = {"BCHW": "plane", "BAHWC": "plane", "BHWC": "cell"}.get(
         axes, rng.choice(["cell", "plane"])
     )
-    if coding in ("prior_offsets", "yolo_anchors"):
+    if coding in ("prior_offsets", "yolo_anchors", "darknet"):
         priors = [[(1.3 * stride, 2 * stride), (3 * stride, stride)] for stride in strides]
         return Grid(**grid, priors=priors, fit_to_input=rng.random() < 0.3)
     return Grid(**grid, anchors_per_cell=rng.choice([1, 1, 2]))
@@ -72,8 +77,12 @@ def _box(rng, coding):
         box |= rng.choice([{}, {"units": "pixels"}, {"dfl_bins": 8}, {"dfl_bins": 17}])
     if coding == "prior_offsets":
         box["variances"] = (0.1, 0.2)
-    if coding == "yolo_anchors":
+    if coding in ("yolo_anchors", "darknet"):
         box["activation"] = rng.choice(["none", "sigmoid"])
+    if coding == "darknet":
+        box["scale_x_y"] = rng.choice([1, 1.2])
+    if coding == "rotated_distances":
+        box |= {"per_class": False, "dfl_bins": rng.choice([8, 16])}
     return box
 
 

@@ -4,17 +4,7 @@ import numpy as np
 
 from onnxnms.graph.head.grid import Cells, locate
 from onnxnms.graph.head.tables import AnchorValues, RawHead
-from onnxnms.graph.trace.dsl import (
-    END,
-    INT64,
-    Number,
-    Tensor,
-    concat,
-    constant,
-    indicator,
-    op,
-    vector,
-)
+from onnxnms.graph.trace.dsl import END, Number, Tensor, concat, constant, indicator, op, vector
 from onnxnms.graph.trace.portable import one_or_nan
 from onnxnms.graph.trace.tracing import stage
 from onnxnms.spec.layouts import AngleField, Field, KeypointField, Layout, ScoreField
@@ -194,7 +184,7 @@ def _place_anchors(anchors: Tensor, raw: RawHead) -> tuple[Cells, Tensor]:
     grid, priors = raw.head.layout.grid, raw.head.layout.priors
     if priors:
         table = constant(np.transpose(priors.table), np.float32)  # [4, N]
-        chosen = table.take_columns(anchors.to(INT64), 4)  # [4, n]
+        chosen = table.take_columns(anchors, 4)  # [4, n]
         if priors.units == "fractions":
             chosen = chosen * _extent(raw, times=2).column()
         point, prior = chosen.split(2)

@@ -10,7 +10,7 @@ import itertools
 import tomllib
 from collections.abc import Iterator
 from importlib import resources
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import PositiveInt
 
@@ -18,8 +18,10 @@ from onnxnms.spec.layouts.layout import Layout
 from onnxnms.spec.records import Record
 
 # "unread" holds the place of channels that mean nothing.
-Key = Literal["box", "objectness", "scores", "keypoints", "mask_coefficients", "angles", "unread"]
-_FIELD_KEYS = ("box", "objectness", "scores", "keypoints", "mask_coefficients", "angles")
+Key = Literal[
+    "box", "objectness", "scores", "keypoints", "mask_coefficients", "angles", "labels", "unread"
+]
+_FIELD_KEYS = get_args(Key)[:-1]
 
 
 class Form(Record):
@@ -30,11 +32,14 @@ class Form(Record):
     layout: Layout  # each field's tensor is a placeholder
     outputs: tuple[tuple[Key, ...], ...]  # the fields in each output, in the order of its channels
     per_level: bool = False  # each level of the grid has outputs of its own
+    joined: tuple[Key, ...] = ()  # but not these, which come last in `outputs`
     widths: dict[Key, PositiveInt] = {}  # where the family fixes them
     fewest_classes: PositiveInt = 1
     # Of decoded boxes, which need no grid: the anchors that a cell has as a rule.
     usual_anchors_per_cell: PositiveInt | None = None
     needs_anchors: bool = False  # the priors were learnt, so the user must give them
+    assumes_priors: bool = False  # the priors are the publisher's, and only photos confirm them
+    presumed_over: tuple[str, ...] = ()  # families that it is preferred to in a tie, with a warning
     # Signs are named in recognition/signs.py. A host that shows the opposite is not of this form.
     signs: tuple[str, ...] = ()
     # The form is easily confused with another, so one of these signs or checks must speak for it.

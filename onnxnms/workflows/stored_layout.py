@@ -1,0 +1,39 @@
+"""Checking the layout that a patched file holds, on photos."""
+
+import onnx_ir as ir
+
+from onnxnms.errors import OnnxNmsError
+from onnxnms.recognition import recognise
+from onnxnms.runtime.inputs import Sources, list_sources
+from onnxnms.spec.manifest import Manifest
+from onnxnms.workflows.kinds import unpatched
+
+
+def check_stored_layout(
+    model: ir.Model, images: Sources, original: ir.Model | None = None
+) -> tuple[str, ...]:
+    """Warn if the detector or the photos contradict it. Return a line on what the photos show.
+
+    A tail alone needs its `original`.
+    """
+    manifest = Manifest.from_metadata(model.metadata_props)
+    if manifest is None or manifest.layout is None or not list_sources(images):
+        return ()
+    if manifest.kind != "tail":
+        host = unpatched(model)
+    elif original is not None:
+        host = original.clone()
+    else:
+        return ()
+    own = manifest.layout.with_tensors_renamed(manifest.host.renamed)
+    try:
+        found = recognise(
+            host,
+            layout=manifest.sparse.layout if manifest.sparse else own,
+            images=images,
+            preprocessing=dict(manifest.preprocessing or {}),
+            reads_maps=manifest.sparse is not None,
+        )
+    except OnnxNmsError as error:
+        return (f"the layout could not be checked on photos: {error}",)
+    return found.evidence[1:2]
