@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 
-from onnxnms.graph.trace.dsl import INT64, Length, Tensor, constant
+from onnxnms.graph.trace.dsl import INT32, INT64, Length, Tensor, constant
 from onnxnms.spec.float16 import LARGEST_COUNT, SMALLEST
 
 MOST_KEYS = 30 * 1024  # how many numbers float16 has from SMALLEST up
@@ -13,10 +13,13 @@ MOST_KEYS = 30 * 1024  # how many numbers float16 has from SMALLEST up
 
 def divide(dividend: Tensor, divisor: Length, bound: Length | None) -> tuple[Tensor, Tensor]:
     """Quotient and remainder of integers [1, n]. Every quotient is below `bound`, if given."""
-    quotient = dividend / divisor
     if isinstance(bound, int) and isinstance(dividend.length(), int):
-        # OpenCV 4, which runs the static form, divides as if they were floats. A look-up truncates.
+        # The static form's runtimes: LiteRT divides no int64, and OpenCV 4 divides integers as if
+        # they were floats, which a look-up truncates.
+        quotient = dividend.to(INT32) / (divisor if isinstance(divisor, int) else divisor.to(INT32))
         quotient = constant([range(bound)], np.int64).take(quotient)
+    else:
+        quotient = dividend / divisor
     return quotient, dividend - quotient * divisor
 
 
