@@ -1,9 +1,13 @@
 """`verify`: show that a patched model computes what it says."""
 
+from dataclasses import replace
+
+from onnxnms.errors import strictly
 from onnxnms.patching.read import ModelSource, read_model
-from onnxnms.runtime.inputs import Sources
+from onnxnms.runtime.inputs import Sources, list_sources
 from onnxnms.verification.report import Report
 from onnxnms.workflows.kinds import unpatched, verify_model
+from onnxnms.workflows.stored_layout import check_stored_layout
 
 
 def verify(
@@ -14,6 +18,7 @@ def verify(
     runtime: str = "onnxruntime",
     provider: str | None = None,
     precision: str | None = None,
+    strict: bool | None = None,
 ) -> Report:
     """Compare a patched model, a path or a ModelProto, with the NumPy reference.
 
@@ -22,13 +27,22 @@ def verify(
     `runtime` is onnxruntime, openvino, opencv, tract or mnn, and `provider` one of onnxruntime's.
     With `precision` float16, the added part is checked as an edge device would compute it.
 
+    On photos the layout is also compared with its rivals. One that fits better draws a warning, and
+    `strict` turns that into an `OnnxNmsError`.
+
     A failed check raises nothing: see the report's `ok` and `problems`.
     """
-    return verify_model(
-        read_model(model),
-        images,
-        original=None if original is None else unpatched(read_model(original)),
-        runtime=runtime,
-        provider=provider,
-        precision=precision,
-    )
+    patched = read_model(model)
+    detector = None if original is None else unpatched(read_model(original))
+    sources = [source for _, source in list_sources(images)]
+    with strictly(strict):
+        report = verify_model(
+            patched,
+            sources,
+            original=detector,
+            runtime=runtime,
+            provider=provider,
+            precision=precision,
+        )
+        on_photos = check_stored_layout(patched, sources, detector) if report.ok else ()
+    return replace(report, notes=(*report.notes, *on_photos))

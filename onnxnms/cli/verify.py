@@ -28,6 +28,7 @@ from onnxnms.cli.output import echo_json, echo_lines
     metavar="TYPE",
     help="float32 (the default), or float16: check it as an edge device would compute it.",
 )
+@options.strict_option
 @json_option
 @click.pass_context
 def command(
@@ -38,18 +39,26 @@ def command(
     runtime: str,
     provider: str | None,
     precision: str | None,
+    strict: bool | None,
     as_json: bool,
 ) -> None:
     """Compare a patched MODEL with the NumPy reference, and exit 1 if they differ.
 
     Synthetic scenes always go through the file's own NMS. IMAGES adds your pictures, folders, or
     ready inputs as .npy or .npz files. For a static model, they also show how often the result is
-    exact, and the least max-candidates and rounds that suffice.
+    exact, and the least max-candidates and rounds that suffice. On photos, the layout is compared
+    with its rivals too.
     """
     from onnxnms.api.verify import verify
 
     report = verify(
-        model, images, original=original, runtime=runtime, provider=provider, precision=precision
+        model,
+        images,
+        original=original,
+        runtime=runtime,
+        provider=provider,
+        precision=precision,
+        strict=strict,
     )
     if as_json:
         echo_json(report.to_dict())
