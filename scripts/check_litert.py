@@ -7,6 +7,7 @@ its own, which micromamba makes.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import tempfile
@@ -72,7 +73,8 @@ def in_litert(model: ir.Model, feeds: list[Tensors], python: Path, folder: Path)
     ir.save(model, folder / "model.onnx")  # a copy, since onnx2tf rewrites the file that it reads
     # -kat keeps the inputs channels-first, and -coion keeps the names.
     flags = ["-i", "model.onnx", "-o", ".", "-kat", *feeds[0], "-coion", "--non_verbose"]
-    quietly(python.with_name("onnx2tf"), *flags, cwd=folder)
+    os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"  # it calls onnxsim
+    quietly("onnx2tf", *flags, cwd=folder)
     files = [folder / f"{index}.npz" for index in range(len(feeds))]
     for file, arrays in zip(files, feeds, strict=True):
         np.savez(file, **arrays)
