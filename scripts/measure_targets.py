@@ -83,7 +83,7 @@ def after_converting(case: Case, wanted: list[Tensors], opener: Opener) -> str:
 
 
 def on_the_emulator(case: Case, wanted: list[Tensors], cache: Path, check_whole: bool) -> str:
-    """The raw tensors lose nothing between the two parts: they hold float16 values."""
+    """Detector and tail run apart, which changes nothing: float16 values pass between them."""
     raw = raw_on_qnn(case, cache)
     found = run_all(on_qnn, case.tail, raw)
     if check_whole:
