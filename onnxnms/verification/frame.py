@@ -16,6 +16,8 @@ from onnxnms.spec.manifest import FRAME_INPUT, Manifest
 from onnxnms.spec.outputs import OUTPUTS
 from onnxnms.spec.records import Array
 from onnxnms.verification.frame_checks import FrameChecks
+from onnxnms.verification.precision import Precision
+from onnxnms.verification.simulation import open_in_float16
 
 _FRAME_SIZES = ((333, 217), (45, 130), (720, 1280))  # tall, smaller than any input, and wide
 _MADE_UP_ROWS = 12
@@ -31,15 +33,16 @@ class FrameVerifier:
         plain: ir.Model,
         manifest: Manifest,
         open_session: Callable[..., Session],
+        precision: Precision,
     ) -> None:
         assert manifest.frame is not None
         assert manifest.image is not None
         self.model, self.manifest, self._open = model, manifest, open_session
         self.record, self.image, self.options = manifest.frame, manifest.image, manifest.options
-        self.checks = FrameChecks(plain, manifest)
+        self.checks = FrameChecks(plain, manifest, precision)
         self.faults: list[str] = []
 
-    def check_alone(self) -> None:
+    def check_alone(self, *, add_rounding: bool) -> None:
         """Feed the added nodes noise for a frame, and made-up detections to finish."""
         outputs = {value.name for value in self.model.graph.outputs}
         if missing := [name for name in self.checks.finished if name not in outputs]:
@@ -55,7 +58,7 @@ class FrameVerifier:
         ]
         part = cut(self.model, plain, [*self.checks.finished, *self.checks.computed])
         try:
-            session = self._open(part)
+            session = open_in_float16(part, self._open) if add_rounding else self._open(part)
             for tensors in cases:
                 feeds = {v.name or "": tensors[v.name or ""] for v in required_inputs(part.graph)}
                 self._check("a made-up frame", tensors | session(feeds))
@@ -116,7 +119,10 @@ class FrameVerifier:
             lengths = {"B": batch, "C": count, "H": _MADE_UP_SIDE, "W": _MADE_UP_SIDE + 1}
             axes = zip(self.record.prototype_axes, spec.shape, strict=True)
             shape = [side if isinstance(side, int) else lengths[axis] for axis, side in axes]
-            tensors[name] = (rng.normal(size=shape) / np.sqrt(count)).astype(spec.dtype)
+            maps = rng.normal(size=shape)
+            for axis in map(self.record.prototype_axes.index, "HW"):  # smooth, as real ones are
+                maps = maps.cumsum(axis) / np.sqrt(shape[axis])
+            tensors[name] = (maps / np.sqrt(count)).astype(spec.dtype)
         return tensors
 
     def _check(self, place: str, tensors: Mapping[str, Array]) -> None:

@@ -15,15 +15,15 @@ from onnxnms.runtime.preprocess import Placement, input_size, prepare
 from onnxnms.spec.manifest import FRAME_INPUT, MIN_SIZE_VALUE, Manifest
 from onnxnms.spec.outputs import OUTPUTS, output_shapes
 from onnxnms.spec.records import Array
+from onnxnms.verification.precision import FLOAT32, Precision
 from onnxnms.verification.replay import Mismatch
-from onnxnms.verification.precision import FLOAT32
 
 
 class FrameChecks:
-    def __init__(self, plain: ir.Model, manifest: Manifest) -> None:
+    def __init__(self, plain: ir.Model, manifest: Manifest, precision: Precision) -> None:
         assert manifest.frame is not None
         assert manifest.image is not None
-        self.plain, self.manifest = plain, manifest
+        self.plain, self.manifest, self.precision = plain, manifest, precision
         self.record, self.image, self.options = manifest.frame, manifest.image, manifest.options
         self.shapes = output_shapes(manifest.head, self.options)
         # The inputs of the plain model that are now computed, each with its name there.
@@ -77,8 +77,10 @@ class FrameChecks:
         # One grey level, since resizing may round or truncate, and what the rounding of a
         # position moves a pixel between black and white.
         levels = 1 + 255 * 4 * FLOAT32.rounding * max(frame.shape[1:3])
-        step = 0 if self.image.dtype == "uint8" else 2 * np.finfo(self.image.dtype).eps
-        allowed = levels / (min(steps.std) if step else 1) + step * np.abs(wanted)
+        allowed = levels + 255 * 4 * self.precision.rounding
+        if self.image.dtype != "uint8":
+            step = max(np.finfo(self.image.dtype).eps, 2 * self.precision.rounding)
+            allowed = allowed / min(steps.std) + 2 * step * np.abs(wanted)
         _require_close("the network's input", found, wanted, allowed)
 
         neutral = size_and_scale_feeds(self.plain, placement.input_size)
@@ -89,7 +91,9 @@ class FrameChecks:
         gain = self._gain(placement)
         if MIN_SIZE_VALUE in tensors:
             least = gain[:, None] * self.options.min_size
-            _require_close("min_size", tensors[MIN_SIZE_VALUE], least, 4 * FLOAT32.rounding * least)
+            _require_close(
+                "min_size", tensors[MIN_SIZE_VALUE], least, 4 * self.precision.rounding * least
+            )
         return placement
 
     def _gain(self, placement: Placement) -> Array:
@@ -113,7 +117,7 @@ class FrameChecks:
             else:
                 wanted = placement.to_photo(plain).clip(0, placement.photo_size[::-1] * 2)
             reach = np.abs(plain).max(axis=-1, keepdims=True) + max(placement.input_size)
-            allowed = 8 * FLOAT32.rounding * reach / min(placement.gain)
+            allowed = 8 * self.precision.rounding * reach / min(placement.gain)
             _require_close(name, tensors[name][number, :count], wanted, allowed)
 
     def _check_masks(
@@ -129,11 +133,13 @@ class FrameChecks:
         for row, box in enumerate(boxes):
             coefficients = tensors["detection_mask_coefficients"][number, row]
             logits = mask_logits(coefficients, prototypes, box, self.input_size(tensors))
-            # The roundings of the sum, and of a position among the cells, at the sigmoid's slope.
-            steps = len(coefficients) + 16 * max(prototypes.shape[1:])
+            # The rounding of the sum, and of a position among the cells along either axis. The
+            # sigmoid's slope is at most a quarter.
+            maps = np.tensordot(coefficients, prototypes, axes=1)
+            rise = sum(maps.shape[k] * np.abs(np.diff(maps, axis=k)).max(initial=0) for k in (0, 1))
+            summed = self.precision.sum_error(len(peaks) + 4) * (np.abs(coefficients) @ peaks)
             allowed = (
-                FLOAT32.sigmoid_error
-                + steps * FLOAT32.rounding * (np.abs(coefficients) @ peaks) / 4
+                self.precision.sigmoid_error + (summed + 8 * self.precision.rounding * rise) / 4
             )
             wanted = (1 + np.tanh(logits / 2)) / 2
             _require_close(f"mask {row}", tensors["detection_masks"][number, row], wanted, allowed)

@@ -10,7 +10,7 @@ from onnxnms.patching.frame import without_frame
 from onnxnms.patching.undo import remove_tail
 from onnxnms.replace.rewrite.journal import restore
 from onnxnms.replace.verify.verifier import SiteVerifier
-from onnxnms.runtime import open_session
+from onnxnms.runtime import computes_in_float16, open_session
 from onnxnms.runtime.inputs import ReadyFeeds, Sources
 from onnxnms.sparse.undo import restore_dense
 from onnxnms.sparse.verify import verify_sparse
@@ -86,8 +86,10 @@ def verify_model(
         return tail.run(images)
 
     plain = without_frame(model)
-    frame = FrameVerifier(model, plain, manifest, opener)
-    frame.check_alone()
+    on_device = computes_in_float16(provider)
+    arithmetic = precision_named(precision or ("float16" if on_device else "float32"))
+    frame = FrameVerifier(model, plain, manifest, opener, arithmetic)
+    frame.check_alone(add_rounding=arithmetic.is_float16 and not on_device)
     fed = ReadyFeeds(frame.check_whole(images))
     report = verify_model(
         plain, fed, original=original, runtime=runtime, provider=provider, precision=precision

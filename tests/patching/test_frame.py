@@ -197,3 +197,12 @@ def test_the_manuals_way_without_a_frame(demo, tmp_path, monkeypatch):
     Image.fromarray(PICTURE).save("models/demo.png")
     found = run_example("docs/snippets.md", "cv2.resize", tmp_path)
     assert overlap(found["boxes"][: found["count"]], demo(PICTURE).boxes).min() > 0.97
+
+
+@pytest.mark.parametrize("target", [{"precision": "float16"}, {"provider": "qnn"}])
+def test_a_static_frame_is_right_in_float16(target):
+    if "provider" in target:
+        pytest.importorskip("onnxruntime_qnn")
+    form = {"static": True, "batch_size": 1, "max_candidates": 32, "max_detections": 8, "rounds": 2}
+    model = onnxnms.patch(DEMO, frame="bgr", frame_size=(90, 160), **form)
+    assert onnxnms.verify(model, **target).problems == ()

@@ -20,7 +20,9 @@ def network_input(
     colours, batch = options.frame or "", frame.size(0)
     # Edge runtimes resize only floats with the channels first, and so does any bicubic resize.
     if options.static or steps.interpolation == "bicubic":
-        pixels = op.Transpose(frame.to(FLOAT), perm=[0, 3, 1, 2])
+        # Cast straight to float32, every byte becomes 1 on Qualcomm's NPU. Float16 holds them all.
+        floats = (frame.to(ir.DataType.FLOAT16) if options.static else frame).to(FLOAT)
+        pixels = op.Transpose(floats, perm=[0, 3, 1, 2])
         pixels = _resized(pixels, steps, batch, len(colours), *_lengths(fit.size))
     else:  # bytes first, so that the large frame is never converted
         pixels = _resized(frame, steps, batch, *_lengths(fit.size), len(colours))
