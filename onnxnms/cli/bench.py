@@ -5,13 +5,11 @@ from typing import Any
 import click
 
 from onnxnms.cli import options
-from onnxnms.cli.options import (
-    PATH,
-)
+from onnxnms.cli.options import PATH
 from onnxnms.cli.output import echo_json, echo_sections
 
 
-@click.command("bench", short_help="Time the added NMS beside the detector.")
+@click.command("bench", short_help="Time a patched model against the detector alone.")
 @click.argument("model", type=PATH)
 @click.argument("images", nargs=-1, type=PATH)
 @click.option("--runs", type=int, help="Timed runs in all, three or more an input.  [default: 20]")
@@ -19,13 +17,15 @@ from onnxnms.cli.output import echo_json, echo_sections
 @options.provider_option
 @options.suppression_options
 @options.form_options
+@options.sparse_head_option
+@options.frame_options
 @options.layout_options
 @options.batch_size_option
 @options.input_size_option
 @options.switch("--replace-nms", "Time a model that has NMS inside against itself with Soft-NMS.")
 @options.json_option
 def command(model: str, images: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
-    """Show what decoding and NMS cost beside the detector in MODEL, on this machine.
+    """Time the patched MODEL against its detector without NMS, on this machine.
 
     The cost grows with what is found, so give your own IMAGES: pictures, folders, or .npy or .npz
     inputs. An unpatched MODEL, or one with options, is first patched in memory.
@@ -37,12 +37,17 @@ def command(model: str, images: tuple[str, ...], as_json: bool, **keywords: Any)
         echo_json(cost._asdict())
         return
     found = "" if cost.detections is None else f", with {cost.detections:.3g} detections a run"
-    tail = f"{cost.tail_ms:.3f} ms, {cost.tail_percent:.1f}% of the detector"
-    slowest = [f"{cost.slowest_tail_ms:.3f} ms on the slowest input"] if cost.inputs > 1 else []
+    share = f"{abs(cost.tail_ms):.3f} ms, {abs(cost.tail_percent):.1f}% of the detector"
+    added, whole = [share], [f"{cost.whole_ms:.3f} ms, {cost.whole_ratio:.2f} times the detector"]
+    if cost.inputs > 1:
+        whole.append(f"{cost.slowest_whole_ratio:.2f} times on the slowest input")
+        if cost.tail_ms >= 0:
+            added.append(f"{cost.slowest_tail_ms:.3f} ms on the slowest input")
     echo_sections(
         [
             ("Detector", [f"{cost.detector_ms:.3f} ms"]),
-            ("Added", [tail, *slowest]),
+            ("Added" if cost.tail_ms >= 0 else "Saved", added),
+            ("Patched", whole),
             ("Timed on", [f"{cost.inputs} input{'s' * (cost.inputs > 1)}{found}"]),
         ]
     )

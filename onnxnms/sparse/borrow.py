@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from onnxnms.graph.trace.dsl import FLOAT, Tensor, add_input, call
 from onnxnms.graph.trace.tracing import new_graph, stage
+from onnxnms.onnx_utils.edit import move_nodes
 from onnxnms.onnx_utils.flow import dtype_of
-from onnxnms.onnx_utils.names import keep_apart
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.sparse.maps import Survey
 from onnxnms.spec.layouts import TensorSpec
@@ -44,15 +44,10 @@ def traced_into(host: ir.Model) -> Iterator[Borrower]:
     with new_graph(host.opset_imports[""]) as graph, stage("sparse"):
         borrower = Borrower(host, graph)
         yield borrower
-    for value, tensor in borrower.borrowed.items():
-        tensor.value.replace_all_uses_with(value)
-        graph.inputs.remove(tensor.value)
-    assert not any(value.uses() for value in graph.inputs), "an input is not the host's"
-    keep_apart(graph, host.graph)
-    nodes = list(graph)
-    graph.outputs.clear()
-    graph.remove(nodes)
-    host.graph.extend(nodes)
+    sources = {tensor.value: value for value, tensor in borrower.borrowed.items()}
+    for value in [value for value in graph.inputs if not value.uses()]:
+        graph.inputs.remove(value)
+    move_nodes(graph, host.graph, sources)
 
 
 def repeat(node: ir.Node, operand_for: Callable[[ir.Value], Tensor]) -> Tensor:

@@ -77,11 +77,6 @@ def find_branches(host: ir.Model, head: Head, options: Options, run: Survey) -> 
     return Plan(sparse, dense, levels, splits, saved / sum(map(run.multiplications, host.graph)))
 
 
-def static_cells(options: Options, reach: int) -> int:
-    """The most cells of one image and level that the static form's candidates can need."""
-    return options.max_candidates * (2 * reach + 1) ** 2
-
-
 def window(convolution: ir.Node, run: Survey) -> tuple[list[int], list[int]] | None:
     """The rows and the columns that a convolution reads, counted from the cell that it writes.
 
@@ -143,7 +138,7 @@ def _shares_computed(head: Head, options: Options, level: int) -> list[float]:
     cells = math.prod(
         int(side or 0) for side in head.spec(head.layout.box.tensors[level]).shape[2:]
     )
-    shares = (static_cells(options, reach) / cells for reach in range(MOST_REACH + 1))
+    shares = (options.max_candidates * (2 * r + 1) ** 2 / cells for r in range(MOST_REACH + 1))
     return [share for share in shares if share <= MOST_SHARE]
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxnms.graph.trace.dsl import FLOAT, Length, Tensor, constant, op, sizes_of, top
-from onnxnms.sparse.branches import static_cells
 from onnxnms.spec.options import Options
 
 
@@ -24,7 +23,9 @@ class Extent(NamedTuple):
 class Cells:
     """Those around the candidates. A reach of None stands for all of the level's."""
 
-    def __init__(self, near: dict[int, Tensor], extent: Extent, margin: int, options: Options):
+    def __init__(
+        self, near: dict[int, Tensor], extent: Extent, margin: int, options: Options
+    ) -> None:
         """`near` holds results of `widened`, at least for the reach 0."""
         self._near, self._extent, self._options = dict(near), extent, options
         self._lists: dict[int, Tensor] = {}
@@ -36,13 +37,24 @@ class Cells:
         self._places: dict[int | None, Tensor] = {None: places.column()}
 
     def within(self, reach: int) -> Tensor:
-        """-> int64 [n]. The static form fills its fixed number with cells that nothing reads."""
+        """-> int64 [n]."""
         if reach not in self._lists:
-            near = self._near[reach] if reach in self._near else widened(self._near[0], reach)
-            count = self._extent.images * static_cells(self._options, reach)
-            found = top(near.row(), count)[1] if self._options.static else op.NonZero(near.flat())
-            self._lists[reach] = found.flat()
+            find = self._fixed_list if self._options.static else self._exact_list
+            self._lists[reach] = find(reach).flat()
         return self._lists[reach]
+
+    def _exact_list(self, reach: int) -> Tensor:
+        near = self._near[reach] if reach in self._near else widened(self._near[0], reach)
+        return op.NonZero(near.flat())
+
+    def _fixed_list(self, reach: int) -> Tensor:
+        """One that holds some cells twice, and some that nothing reads."""
+        if not reach:
+            return top(self._near[0].row(), self._extent.images * self._options.max_candidates)[1]
+        outside = numbers(self._framed.cells) * 0  # any cell will do there
+        cell_at = op.ScatterND(outside, self._places[None], numbers(self._extent.cells))
+        around = list(range(-reach, reach + 1))
+        return op.Gather(cell_at, self._places_within(0) + self._steps(around, around))
 
     def picked(self, dense: Tensor, channels: int, reach: int) -> Tensor:
         """[B, C, H, W] -> float32 [n, C]. Transposing all of a map would cost more."""
@@ -57,9 +69,11 @@ class Cells:
 
         -> int64 [n, len(ys) * len(xs)], with 0 outside the map.
         """
-        steps = (constant(ys).column() * self._framed.width + constant(xs)).row()
         slots = slots_of(self._places_within(known), self._framed.cells)
-        return op.Gather(slots, self._places_within(reach) + steps)
+        return op.Gather(slots, self._places_within(reach) + self._steps(ys, xs))
+
+    def _steps(self, ys: list[int], xs: list[int]) -> Tensor:
+        return (constant(ys).column() * self._framed.width + constant(xs)).row()
 
     def _places_within(self, reach: int | None) -> Tensor:
         """The cells' numbers in the map with its margin: int64 [n, 1]."""

@@ -1,18 +1,22 @@
 """Changing an input size that the exporter fixed, once the decoding and its grids are gone."""
 
+import math
 import re
 
 import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.onnx_utils.flow import constant, optional_input
+from onnxnms.onnx_utils.reopen import reopen_sizes
 from onnxnms.onnx_utils.scopes import name_of
 from onnxnms.onnx_utils.shapes import declare
-from onnxnms.onnx_utils.walk import all_values, values_by_name
+from onnxnms.onnx_utils.walk import values_by_name
+from onnxnms.patching.measured_sizes import MOST_INPUT_VALUES
 from onnxnms.runtime import RunError
 from onnxnms.sparse.maps import survey
 from onnxnms.spec.layouts import Head, ImageInput
 
+_SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "Resize": 3}  # which input says the shape to make
 _SIZE_KEY = "imgsz"  # in the metadata, where Ultralytics looks the size up
 
 
@@ -28,7 +32,10 @@ def resize(host: ir.Model, maps: Head, size: tuple[int, int]) -> tuple[Head, dic
     assert grid is not None
     sides = dict(zip("HW", size, strict=True))
     image = old.replace(shape=[sides.get(*pair) for pair in zip(old.axes, old.shape, strict=True)])
-    set_input_shape(host.graph, image)
+    if math.prod(image.size_of(axis) or 1 for axis in image.axes) > MOST_INPUT_VALUES:
+        raise OnnxNmsError(f"an input of {list(image.shape)} is too large; lower input_size")
+    reopen_sizes(host.graph, old)
+    declare(host.graph, {image.name: image.shape})
 
     try:
         run, values = survey(host, image), values_by_name(host.graph)
@@ -37,36 +44,36 @@ def resize(host: ir.Model, maps: Head, size: tuple[int, int]) -> tuple[Head, dic
     except RunError as error:
         complaint = str(error)
     if complaint:
-        step = max(grid.strides)
-        remedy = "export it again at that size, or with an open one"
+        step, obstacle = max(grid.strides), _named_in(complaint, host.graph)
         if any(side % step for side in size):
             remedy = f"give sides that are multiples of {step}"
-        raise OnnxNmsError(
-            f"the input cannot become {size[0]} x {size[1]}: {_obstacle(host, complaint)}; {remedy}"
-        )
+        else:
+            remedy = "export it again at that size, or with an open one"
+            obstacle = _holding_size(host.graph, old, grid.strides) or obstacle
+        raise OnnxNmsError(f"the input cannot become {size[0]} x {size[1]}: {obstacle}; {remedy}")
     metadata = {key: host.metadata_props[key] for key in host.metadata_props.keys() & {_SIZE_KEY}}
     host.metadata_props.update(dict.fromkeys(metadata, str(list(size))))
     tensors = [spec.replace(shape=(*spec.shape[:2], None, None)) for spec in maps.tensors]
     return maps.replace(tensors=tensors, image=image), metadata
 
 
-def set_input_shape(graph: ir.Graph, image: ImageInput) -> None:
-    """The shapes that the file states further on no longer hold, so they go."""
-    for value in all_values(graph):
-        if value.is_graph_output() and value.shape is not None:
-            value.shape = ir.Shape([value.shape[0], *[None] * (len(value.shape) - 1)])
-        elif value.producer() is not None:
-            value.shape = None
-    declare(graph, {image.name: image.shape})
+def _holding_size(graph: ir.Graph, old: ImageInput, strides: tuple[int, ...]) -> str | None:
+    """Such a node often runs, and it is a later one that fails."""
+    height, width = old.size or (0, 0)
+    sides = {(height // stride, width // stride) for stride in strides}
+    for node in graph:
+        slot = _SHAPE_INPUTS.get(node.op_type)
+        if slot and (shape := constant(optional_input(node, slot))) is not None:
+            last = tuple(shape.tolist()[-2:])
+            if last in sides or any(last[-1:] == (rows * columns,) for rows, columns in sides):
+                return f"the {node.op_type} node {name_of(node)!r} holds the old size"
+    return None
 
 
-def _obstacle(host: ir.Model, complaint: str) -> str:
-    """A Resize to a constant size runs, and a later node fails. Any other is in the complaint."""
-    for node in host.graph:
-        if node.op_type == "Resize" and constant(optional_input(node, 3)) is not None:
-            return f"the Resize node {name_of(node)!r} holds the old size"
+def _named_in(complaint: str, graph: ir.Graph) -> str:
+    """onnxruntime quotes the node in one way as it loads a model, and in another as it runs."""
     quoted = re.findall(r"(?:Name:'|Node \()(.+?)(?:'|\) Op)", complaint)
-    for node in host.graph:
+    for node in graph:
         if name_of(node) in quoted:
             return f"the {node.op_type} node {name_of(node)!r} does not fit that size"
     return f"{complaint:.300}"

@@ -6,7 +6,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError, listed, notify
+from onnxnms.onnx_utils.edit import keep_only
 from onnxnms.onnx_utils.flow import ancestors, maker
+from onnxnms.onnx_utils.shapes import new_value
 from onnxnms.onnx_utils.walk import values_by_name, weight_bytes
 from onnxnms.patching.frame import without_frame
 from onnxnms.patching.measured_sizes import fix_sizes
@@ -18,7 +20,7 @@ from onnxnms.sparse.maps import Survey, has_quantiser, survey
 from onnxnms.sparse.resize import is_resized, resize
 from onnxnms.sparse.rounded import Measured
 from onnxnms.sparse.tables import THRESHOLD, tables_of, with_own_outputs, with_tables
-from onnxnms.sparse.undo import keep_only, removed_from
+from onnxnms.sparse.undo import removed_from
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.manifest import METADATA_KEY, Manifest, SparseRecord
 from onnxnms.spec.options import Options
@@ -62,7 +64,7 @@ def patch_sparsely(host: ir.Model, head: Head, request: Request) -> list[str]:
     append_tail(host, raw, options, original_shapes)
     if THRESHOLD in values:
         values[THRESHOLD].replace_all_uses_with(host.graph.initializers["score_threshold"])
-        keep_only(host.graph, host.graph.outputs)
+        keep_only(host.graph, list(host.graph.outputs))
     manifest = Manifest.from_metadata(host.metadata_props)
     assert manifest is not None
     host.metadata_props[METADATA_KEY] = manifest.replace(sparse=record).to_json()
@@ -101,6 +103,8 @@ def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured],
     run = survey(host, head.image)
     (maps, rounded), values = head_at_maps(host, head, run), values_by_name(host.graph)
     ends = [values[name] for name in maps.layout.tensor_names]
+    for value, spec in zip(ends, maps.tensors, strict=True):
+        value.dtype = new_value(spec).dtype  # an output needs one, and an inner value may lack it
     others = [v for v in host.graph.outputs if v.name not in head.layout.tensor_names]
     kept = [value for value in others if ancestors([value]).isdisjoint(map(maker, ends))]
     keep_only(host.graph, [*ends, *kept])

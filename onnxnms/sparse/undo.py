@@ -4,37 +4,18 @@ They are stored in the manifest. The branches' weights are not: those stay in th
 """
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from onnxnms.errors import OnnxNmsError
-from onnxnms.onnx_utils.flow import ancestors
+from onnxnms.onnx_utils.edit import keep_only
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.sparse.tables import tables_of
 from onnxnms.spec.manifest import Manifest, SparseRecord
-
-
-def keep_only(graph: ir.Graph, outputs: Iterable[ir.Value]) -> None:
-    """Make these the outputs, and remove the nodes and weights that they do not need."""
-    outputs = list(dict.fromkeys(outputs))
-    graph.outputs.clear()
-    graph.outputs.extend(outputs)
-    needed = ancestors(outputs)
-    dead = [node for node in graph if node not in needed]
-    readers = list(ir.traversal.RecursiveGraphIterator(dead))  # type: ignore[arg-type]
-    read = {value for node in readers for value in node.inputs if value is not None}
-    for node in readers:
-        node.resize_inputs(0)
-    graph.remove(dead)
-    for value in read.difference(outputs):
-        if value.graph is graph and value.is_initializer() and not value.uses():
-            if value.is_graph_input():
-                graph.inputs.remove(value)
-            del graph.initializers[value.name or ""]
 
 
 def removed_from(before: ir.Graph, after: ir.Graph) -> str:
@@ -69,18 +50,33 @@ def with_dense_head(model: ir.Model) -> ir.Model:
         return model
     from onnxnms.sparse.stage import add_dense_tables  # onnxscript is slow to load
 
-    dense = with_dense_branches(model, manifest)
+    dense = _with_dense_nodes(model, manifest)
     add_dense_tables(dense, manifest.sparse.dense, manifest.head, "/dense")
     values = values_by_name(dense.graph)
     for name in tables_of(manifest.head):
         values[name].replace_all_uses_with(values[f"{name}/dense"])
         values[f"{name}/dense"].name = name
-    keep_only(dense.graph, dense.graph.outputs)
+    keep_only(dense.graph, list(dense.graph.outputs))
     dense.graph.sort()
     return dense
 
 
-def with_dense_branches(model: ir.Model, manifest: Manifest) -> ir.Model:
+def dense_detector(model: ir.Model, manifest: Manifest) -> ir.Model:
+    """A sparse model's detector, dense and with no tail, at the size that the model now has."""
+    assert manifest.sparse is not None
+    dense = _with_dense_nodes(model, manifest)
+    values = values_by_name(dense.graph)
+    names = (*manifest.sparse.dense.layout.tensor_names, *other_outputs(manifest))
+    keep_only(dense.graph, [values[name] for name in names])
+    return dense
+
+
+def other_outputs(manifest: Manifest) -> list[str]:
+    """Those of the detector's that are no raw tensors, such as the prototypes of masks."""
+    return [name for name in manifest.host.outputs if name not in manifest.head.layout.tensor_names]
+
+
+def _with_dense_nodes(model: ir.Model, manifest: Manifest) -> ir.Model:
     """A copy with the removed nodes beside ours. The caller keeps those that it needs."""
     assert manifest.sparse is not None
     copy = model.clone()

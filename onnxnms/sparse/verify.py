@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +10,18 @@ import onnx_ir as ir
 
 from onnxnms import reference
 from onnxnms.onnx_utils.cut import cut
+from onnxnms.onnx_utils.edit import keep_only
+from onnxnms.onnx_utils.reopen import reopen_sizes
 from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.shapes import declared_shape
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.inputs import Given, ReadyFeeds, Sources, made_up_input, read_inputs
-from onnxnms.sparse.resize import is_resized, set_input_shape
+from onnxnms.sparse.resize import is_resized
 from onnxnms.sparse.scenes import border_scenes, painted_gate
 from onnxnms.sparse.tables import is_in_table, tables_of
-from onnxnms.sparse.undo import keep_only, with_dense_branches
+from onnxnms.sparse.undo import dense_detector, other_outputs
 from onnxnms.spec.manifest import Manifest
 from onnxnms.spec.records import Array
 from onnxnms.verification.original import Original
@@ -42,29 +45,35 @@ def verify_sparse(
     original: ir.Model | None,
     opener: Callable[..., Session],
     verify_tail: Callable[[Sources], Report],
+    *,
+    in_float16: bool = False,
 ) -> Report:
     """`verify_tail` checks the detections against the file's raw tensors, whatever those hold."""
-    comparison = functools.cache(lambda: _Comparison(model, manifest, original, opener))
+    comparison = _Comparison(model, manifest, original, opener, in_float16)
     faults: list[str] = []
 
-    def noting_faults(check: Callable[[_Comparison], None]) -> None:
+    def passes(check: Callable[[], object]) -> bool:
         try:
-            if not faults:
-                check(comparison())
+            check()
         except (_DifferenceError, RunError) as error:
             faults.append(f"the sparse head: {error}")
+        return not faults
 
     def checked(given: Given) -> Given:
-        noting_faults(lambda each: each.check_picture(given))
+        if not faults:
+            passes(lambda: comparison.check_picture(given))
         return given
 
     inputs = read_inputs(model, images, manifest.image, manifest.preprocessing)
     report = verify_tail(ReadyFeeds(map(checked, inputs)))
-    if not report.faults:
-        noting_faults(_Comparison.check_made_up)
-    if report.faults or faults:
-        return replace(report, faults=(*report.faults, *faults))
-    return replace(report, notes=(*comparison().notes(), *report.notes))
+    if report.detector_runs is False and comparison.dense_runs():
+        # The tail's check took the sparse branches for a part of the detector, and blamed that last.
+        report = replace(report, faults=report.faults[:-1], notes=(), detector_runs=True)
+        if passes(comparison.check_made_up):
+            faults.append("the sparse head runs in some sessions, and not in others")
+    elif not (report.faults or faults) and passes(comparison.check_made_up):
+        return replace(report, notes=(*comparison.notes(), *report.notes))
+    return replace(report, faults=tuple(dict.fromkeys((*report.faults, *faults))))
 
 
 class _Comparison:
@@ -74,6 +83,7 @@ class _Comparison:
         manifest: Manifest,
         original: ir.Model | None,
         opener: Callable[..., Session],
+        in_float16: bool,
     ) -> None:
         assert manifest.sparse is not None
         assert manifest.image is not None
@@ -81,15 +91,24 @@ class _Comparison:
         self.head, self.maps, self.image = manifest.head, manifest.sparse.dense, manifest.image
         self.options = manifest.options
         self.floor = float(reference.score_floor(self.options))
-        is_narrow = any(spec.dtype == "float16" for spec in self.maps.tensors)
+        is_narrow = in_float16 or any(spec.dtype == "float16" for spec in self.maps.tensors)
         self.tolerance = _FLOAT16_ERROR if is_narrow else _FLOAT32_ERROR
-
-        kept = [name for name in manifest.host.outputs if name not in self.head.layout.tensor_names]
-        dense = with_dense_branches(model, manifest)
-        self.dense = self._opened(_only(dense, [*self.maps.layout.tensor_names, *kept]))
-        self.original = original and self._original(original.clone(), kept)
-        self.sparse = self._opened(model, *self.head.layout.tensor_names)
+        self.original = original and self._original(original.clone(), other_outputs(manifest))
+        self.made_up = made_up_input(model, self.image, manifest.preprocessing)
         self.in_pictures = self.on_borders = 0  # the anchors that were compared
+
+    @functools.cached_property
+    def dense(self) -> Session:
+        return self._opened(dense_detector(self.model, self.manifest))
+
+    @functools.cached_property
+    def sparse(self) -> Session:
+        return self._opened(self.model, *self.head.layout.tensor_names)
+
+    def dense_runs(self) -> bool:
+        with suppress(RunError):
+            return bool(self.dense(self.made_up.feeds))
+        return False
 
     def check_picture(self, given: Given) -> None:
         dense, size = self.dense(given.feeds), self._size(given.feeds)
@@ -101,10 +120,9 @@ class _Comparison:
         self.in_pictures += sum(map(len, needed))
 
     def check_made_up(self) -> None:
-        made_up = made_up_input(self.model, self.image, self.manifest.preprocessing)
-        self.check_picture(made_up)
+        self.check_picture(self.made_up)
         if tables_of(self.head) and self.floor < 0.99:
-            self._check_borders(self._with_two_images(made_up.feeds))
+            self._check_borders(self._with_two_images(self.made_up.feeds))
 
     def notes(self) -> Iterator[str]:
         if self.on_borders:
@@ -177,10 +195,10 @@ class _Comparison:
         ]
         values = values_by_name(original.graph)
         if values.keys() >= {*names, self.image.name}:  # or else `Original` says what is missing
-            _only(original, names)
+            keep_only(original.graph, [values[name] for name in names])
             theirs = self.image.replace(shape=declared_shape(values[self.image.name]))
             if len(theirs.shape) == len(theirs.axes) and is_resized(theirs, self.image.size):
-                set_input_shape(original.graph, self.image)
+                reopen_sizes(original.graph, self.image)
         return Original(original, stated, self.open)
 
     def _opened(self, model: ir.Model, *exposed: str) -> Session:
@@ -201,9 +219,3 @@ class _Comparison:
     def _size(self, feeds: Feeds) -> tuple[int, int]:
         height, width = (feeds[self.image.name].shape[self.image.axes.index(a)] for a in "HW")
         return height, width
-
-
-def _only(model: ir.Model, outputs: list[str]) -> ir.Model:
-    values = values_by_name(model.graph)
-    keep_only(model.graph, [values[name] for name in outputs])
-    return model

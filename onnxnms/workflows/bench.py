@@ -1,6 +1,6 @@
-"""What NMS costs beside the detector, on this machine."""
+"""What a patch costs, or saves, beside the detector, on this machine."""
 
-import time
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,11 +11,15 @@ from pydantic import Field
 from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.onnx_utils.cut import cut
 from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.patching.frame import without_frame
 from onnxnms.patching.read import ModelSource, read_model
-from onnxnms.runtime import Session, open_session
-from onnxnms.runtime.contract import Feeds, Tensors
+from onnxnms.runtime import open_session, placement_of, timed
+from onnxnms.runtime.contract import Feeds
+from onnxnms.runtime.feeds import image_input
 from onnxnms.runtime.inputs import Sources, list_sources, made_up_input, read_inputs
-from onnxnms.spec.manifest import Manifest
+from onnxnms.sparse.resize import is_resized
+from onnxnms.sparse.undo import dense_detector
+from onnxnms.spec.manifest import FRAME_INPUT, Manifest
 from onnxnms.spec.outputs import output_shapes
 from onnxnms.spec.records import Record
 from onnxnms.workflows.kinds import unpatched
@@ -26,11 +30,14 @@ class Cost(NamedTuple):
     """Times are of one run, in milliseconds: each input's median, averaged over the inputs."""
 
     detector_ms: float
-    tail_ms: float
+    tail_ms: float  # below 0 where a sparse head saves more than NMS costs
     slowest_tail_ms: float  # of any input
     tail_percent: float  # of the detector's time
     inputs: int
     detections: float | None  # in one run, on average; None where the outputs are the host's own
+    whole_ms: float  # of the patched model
+    whole_ratio: float  # to the detector's time
+    slowest_whole_ratio: float  # of any input
 
 
 class _Effort(Record):
@@ -41,6 +48,7 @@ class _Effort(Record):
 class _Sample(NamedTuple):
     detector_ms: float
     tail_ms: float
+    whole_ms: float
     detections: float
 
 
@@ -69,7 +77,7 @@ def bench(
     timer = _Timer(patched, manifest, effort.threads, provider)
     repeats = max(3, effort.runs // max(count, 1))
     samples = np.array([np.median([*timer.samples(i.feeds, repeats)], axis=0) for i in inputs])
-    detector_ms, tail_ms, detections = map(float, samples.mean(axis=0))
+    detector_ms, tail_ms, whole_ms, detections = map(float, samples.mean(axis=0))
     return Cost(
         detector_ms,
         tail_ms,
@@ -77,6 +85,9 @@ def bench(
         tail_percent=100 * tail_ms / detector_ms,
         inputs=len(samples),
         detections=None if manifest.kind == "replaced" else detections,
+        whole_ms=whole_ms,
+        whole_ratio=whole_ms / detector_ms,
+        slowest_whole_ratio=float((samples[:, 2] / samples[:, 0]).max()),
     )
 
 
@@ -90,41 +101,58 @@ def _patched(source: ir.Model, options: dict[str, Any]) -> tuple[ir.Model, Manif
 
 
 class _Timer:
-    """Times the tail alone, right after the detector, since a difference would drown in noise.
+    """Times the detector as it was, and the patched model.
 
-    NMS that replaced a host's own cannot be cut out, so there the difference has to do.
+    A tail that was only appended is also timed alone, right after the detector, since a difference
+    would drown in noise. For any other patch the difference has to do.
     """
 
     def __init__(
         self, model: ir.Model, manifest: Manifest, threads: int | None, provider: str | None
     ) -> None:
-        host = unpatched(model)
-        self.is_replaced = manifest.kind == "replaced"
-        if self.is_replaced:
-            tail = model
-        else:
+        opened = functools.partial(open_session, threads=threads, provider=provider)
+        host = _original(model, manifest)
+        self.renamed = manifest.host.renamed
+        self.tail = self.prepare = None
+        # Ours are opened first, since a provider that refuses them does so quickly.
+        if manifest.kind == "patched" and not (manifest.sparse or manifest.frame):
             head = manifest.head
             tail = cut(model, head.tensors, list(output_shapes(head, manifest.options)))
-        self.tail_inputs = [value.name or "" for value in required_inputs(tail.graph)]
-        self.renamed = manifest.host.renamed
-        self.detector = open_session(host, threads=threads, provider=provider)
-        self.tail = open_session(tail, threads=threads, provider=provider)
+            self.tail, self.tail_inputs = opened(tail), _input_names(tail)
+        self.whole, self.detector = opened(model), opened(host)
+        if manifest.options.frame:  # the detector is given what the model makes of the frame
+            self.prepare = open_session(cut(model, (), _input_names(host)))
+        if (placement := placement_of(self.whole)) and placement.emulated:
+            warn(
+                "timed on an emulator, which says nothing about the NPU's speed; "
+                "run this on the device"
+            )
 
     def samples(self, feeds: Feeds, count: int) -> Iterator[_Sample]:
-        self._sample(feeds)  # the first run of a shape allocates
-        return (self._sample(feeds) for _ in range(count))
+        own = self.prepare({FRAME_INPUT: feeds[FRAME_INPUT]}) if self.prepare else feeds
+        self._sample(feeds, own)  # the first run of a shape allocates
+        return (self._sample(feeds, own) for _ in range(count))
 
-    def _sample(self, feeds: Feeds) -> _Sample:
-        raw, detector_ms = _timed(self.detector, feeds)
-        if self.is_replaced:
-            return _Sample(detector_ms, _timed(self.tail, feeds)[1] - detector_ms, 0)
-        known = raw | dict(feeds)
-        tail_feeds = {name: known[self.renamed.get(name, name)] for name in self.tail_inputs}
-        outputs, tail_ms = _timed(self.tail, tail_feeds)
-        return _Sample(detector_ms, tail_ms, outputs["num_detections"].sum())
+    def _sample(self, feeds: Feeds, detector_feeds: Feeds) -> _Sample:
+        outputs, whole = timed(self.whole, feeds)
+        raw, detector = timed(self.detector, detector_feeds)
+        added = whole - detector
+        if self.tail:
+            known = raw | dict(feeds)
+            tail_feeds = {name: known[self.renamed.get(name, name)] for name in self.tail_inputs}
+            _, added = timed(self.tail, tail_feeds)
+        found = np.sum(outputs.get("num_detections", 0))
+        return _Sample(1000 * detector, 1000 * added, 1000 * whole, float(found))
 
 
-def _timed(session: Session, feeds: Feeds) -> tuple[Tensors, float]:
-    start = time.perf_counter()
-    outputs = session(feeds)
-    return outputs, (time.perf_counter() - start) * 1000
+def _original(model: ir.Model, manifest: Manifest) -> ir.Model:
+    """One whose size `sparse_head` has changed runs only as far as its last convolutions."""
+    host = unpatched(model)
+    image = image_input(host)
+    if manifest.sparse and manifest.image and image and is_resized(image, manifest.image.size):
+        return dense_detector(without_frame(model), manifest)
+    return host
+
+
+def _input_names(model: ir.Model) -> list[str]:
+    return [value.name or "" for value in required_inputs(model.graph)]
