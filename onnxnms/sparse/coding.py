@@ -88,8 +88,8 @@ class _Trial:
         specs = [_spec(value, run) for maps in levels.values() for value in maps]
         decoder, is_quantised = float_decoder(host, specs, head.layout.tensor_names)
         self._session = open_session(decoder)
-        fed = [value.name or "" for value in required_inputs(decoder.graph)]
-        self._fed = {name: run.feeds.get(name) for name in fed}
+        self._inputs = [value.name or "" for value in required_inputs(decoder.graph)]
+        self._feeds = run.feeds  # the decoding may read the picture's size
         self._specs, self._size, self._outputs = specs, run.size, head
         is_narrow = any(spec.dtype == "float16" for spec in (*specs, *head.tensors))
         self._tolerance = (
@@ -210,7 +210,7 @@ class _Trial:
         """One image's maps, with the raw tensors that the host makes of them."""
         images = int(self._specs[0].shape[0] or 0)
         batch = {name: values.repeat(images, axis=0) for name, values in maps.items()}
-        raw = self._session({name: batch.get(name, fed) for name, fed in self._fed.items()})
+        raw = self._session({name: (self._feeds | batch)[name] for name in self._inputs})
         return maps | {name: values[:1] if images > 1 else values for name, values in raw.items()}
 
     def _predictions(self, head: Head, tensors: Mapping[str, Array]) -> reference.Predictions:

@@ -104,7 +104,7 @@ def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured],
     (maps, rounded), values = head_at_maps(host, head, run), values_by_name(host.graph)
     ends = [values[name] for name in maps.layout.tensor_names]
     for value, spec in zip(ends, maps.tensors, strict=True):
-        value.dtype = new_value(spec).dtype  # an output needs one, and an inner value may lack it
+        value.type = new_value(spec).type  # an output needs one, and an inner value may lack it
     others = [v for v in host.graph.outputs if v.name not in head.layout.tensor_names]
     kept = [value for value in others if ancestors([value]).isdisjoint(map(maker, ends))]
     keep_only(host.graph, [*ends, *kept])

@@ -31,7 +31,8 @@ def removed_from(before: ir.Graph, after: ir.Graph) -> str:
     shared = (v for v in (*required_inputs(before), *before.outputs, *read) if v.name in left)
     inputs = dict.fromkeys([*shared, *(value for value in weights if value.is_graph_input())])
     view = ir.GraphView(list(inputs), before.outputs, nodes=nodes, initializers=weights)
-    return base64.b64encode(ir.serde.serialize_graph(view).SerializeToString()).decode()
+    proto = ir.serde.serialize_graph(view)  # type: ignore[arg-type]
+    return base64.b64encode(proto.SerializeToString()).decode()
 
 
 def restore_dense(host: ir.Model, record: SparseRecord) -> None:

@@ -67,7 +67,7 @@ def verify_sparse(
     inputs = read_inputs(model, images, manifest.image, manifest.preprocessing)
     report = verify_tail(ReadyFeeds(map(checked, inputs)))
     if report.detector_runs is False and comparison.dense_runs():
-        # The tail's check took the sparse branches for a part of the detector, and blamed that last.
+        # The last fault blames the detector, of which it took the sparse branches for a part.
         report = replace(report, faults=report.faults[:-1], notes=(), detector_runs=True)
         if passes(comparison.check_made_up):
             faults.append("the sparse head runs in some sessions, and not in others")

@@ -10,13 +10,12 @@ import onnx_ir as ir
 
 from benchmarks import peers
 from benchmarks.timing import by_contender, open_graph, print_table, race
-from benchmarks.workloads import Source, Tensors, Workload, plain_head
+from benchmarks.workloads import SETTINGS, Source, Tensors, Workload, plain_head
 from onnxnms import reference
 from onnxnms.patching.tail import build_tail
 from onnxnms.spec.layouts import Head
 from onnxnms.spec.options import Options
 
-SETTINGS = ((0.25, 300), (0.001, 100))  # score threshold and K
 BASELINE = "built-in hard NMS"
 
 

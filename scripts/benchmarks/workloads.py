@@ -19,6 +19,14 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 DENSE_MODELS = ("yolox_nano", "yolov8n_int8", "yolov5n_fp16")
 UNDECODED_MODELS = ("picodet_s_416", "nanodet_m_416", "yolov8_lite_t_face")
+FLOAT_MODELS = (
+    "wild/float/yolov8n",
+    "wild/float/yolo11n_pose",
+    "wild/float/yolov8n_seg_320",
+    "wild/float/yolov5n_320",
+    "models/yolox_nano",
+)
+SETTINGS = ((0.25, 300), (0.001, 100))  # score threshold and K
 
 Tensors = dict[str, np.ndarray]
 
@@ -40,17 +48,30 @@ class Detector(NamedTuple):
 class Source:
     shared: Path | None  # None: generated scenes, and the demo model
     count: int
+    own_models: tuple[Path, ...] = ()
+
+    @property
+    def photos(self) -> list[Path]:
+        if self.shared is None:
+            return [ROOT / "models" / "demo.png"]
+        return sorted((self.shared / "coco" / "images").glob("*.jpg"))[: self.count]
+
+    @property
+    def float_models(self) -> list[Path]:
+        """Those for the sparse head."""
+        if self.own_models or self.shared is None:
+            return list(self.own_models) or [ROOT / "models" / "demo.onnx"]
+        return [self.shared / f"{name}.onnx" for name in FLOAT_MODELS]
 
     def detectors(self, names: tuple[str, ...]) -> Iterator[Detector]:
         if self.shared is None:
-            paths, photos = [ROOT / "models" / "demo.onnx"], [ROOT / "models" / "demo.png"]
+            paths = [ROOT / "models" / "demo.onnx"]
         else:
             paths = [self.shared / "models" / f"{name}.onnx" for name in names]
-            photos = sorted((self.shared / "coco" / "images").glob("*.jpg"))[: self.count]
         for path in paths:
             model = read_model(path)
             head = recognise(model).head
-            inputs = read_inputs(model, photos, head.image, head.layout.preprocessing)
+            inputs = read_inputs(model, self.photos, head.image, head.layout.preprocessing)
             yield Detector(path.stem, model, head, [given.feeds for given in inputs])
 
     @cached_property
