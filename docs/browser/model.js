@@ -1,5 +1,7 @@
 // Two things that onnxruntime-web does not offer, done on the bytes of the file: reading its
 // metadata, and feeding an input that has a default.
+import "./node_modules/protobufjs/dist/minimal/protobuf.min.js";
+
 const { Reader, Writer } = globalThis.protobuf;
 
 // Field numbers, from onnx.proto.
@@ -8,12 +10,19 @@ const ENTRY = { key: 1, value: 2 };
 const GRAPH = { initializer: 5 };
 const TENSOR = { name: 8 };
 const LENGTH_DELIMITED = 2;
+const FIRST_BYTE = 8; // the tag of ir_version, with which a model starts
 
+/** What a patched model says of itself. Nothing if it was not patched. */
 export function readManifest(model) {
-  const entry = fields(model).find(
-    ({ number, body }) => number === MODEL.metadata && text(body, ENTRY.key) === "onnxnms",
-  );
-  return entry && JSON.parse(text(entry.body, ENTRY.value));
+  if (model[0] !== FIRST_BYTE) throw new Error("This is not an ONNX model.");
+  try {
+    const entry = fields(model).find(
+      ({ number, body }) => number === MODEL.metadata && text(body, ENTRY.key) === "onnxnms",
+    );
+    return entry && JSON.parse(text(entry.body, ENTRY.value));
+  } catch {
+    throw new Error("This model is cut off or damaged. Copy or patch it again.");
+  }
 }
 
 /** The same model, in which these inputs have no default and so can be fed. */

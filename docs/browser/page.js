@@ -1,64 +1,61 @@
+// The controls change the model, the source or a setting, and `show` makes the page agree with them.
 import { loadDetector } from "./detector.js";
+import { draw, label } from "./draw.js";
+import { openCamera, openPicture } from "./pictures.js";
 
-const canvas = document.querySelector("canvas");
+const element = (id) => document.getElementById(id);
 const sliders = [...document.querySelectorAll("[type=range]")];
-const [status, list] = ["status", "detections"].map((id) => document.getElementById(id));
-let detector, picture;
+const usualRanges = sliders.map(({ min, max }) => ({ min, max }));
+let detector, source;
+let problem; // with the user's last step; it stays in view until the next
 
 async function useModel(file) {
   const loaded = await loadDetector(new Uint8Array(await file.arrayBuffer()));
   await detector?.release();
-  detector = loaded;
-  for (const slider of sliders) {
-    slider.parentElement.hidden = !(slider.id in detector.defaults);
-    slider.value = detector.defaults[slider.id];
-  }
+  detector = { ...loaded, name: file.name };
+  sliders.forEach((slider, at) => {
+    const [value, { min, max }] = [detector.settings[slider.id], usualRanges[at]];
+    slider.parentElement.hidden = value === undefined;
+    if (value === undefined) return;
+    // The range gives way to the file's own value, and not that to the range.
+    Object.assign(slider, { min: Math.min(min, value), max: Math.max(max, value), value });
+  });
 }
 
-async function usePicture(file) {
-  picture = await createImageBitmap(file);
+async function useSource(opening) {
+  const opened = await opening;
+  source?.stop?.();
+  source = opened;
 }
 
 async function show() {
-  if (!detector || !picture) return;
-  const settings = Object.fromEntries(sliders.map((slider) => [slider.id, slider.valueAsNumber]));
-  const detections = await detector.detect(picture, settings);
-  for (const slider of sliders) slider.previousElementSibling.value = settings[slider.id].toFixed(2);
-  draw(detections);
-  // Class names come from the model, so they are only ever set as text.
-  const item = (found) => Object.assign(document.createElement("li"), { textContent: label(found) });
-  list.replaceChildren(...detections.map(item));
-  report(`${detections.length} ${detections.length === 1 ? "detection" : "detections"}`);
-}
-
-function draw(detections) {
-  Object.assign(canvas, { width: picture.width, height: picture.height });
-  const pen = canvas.getContext("2d");
-  const unit = picture.width / 256;
-  pen.drawImage(picture, 0, 0);
-  Object.assign(pen, { lineWidth: unit, font: `${7 * unit}px sans-serif`, textBaseline: "top" });
-  for (const found of detections.toReversed()) {
-    const [left, top, right, bottom] = found.box;
-    pen.strokeStyle = pen.fillStyle = `hsl(${220 + 137.5 * found.index} 75% 32%)`;
-    pen.strokeRect(left, top, right - left, bottom - top);
-    pen.fillRect(left, top, pen.measureText(label(found)).width + 3 * unit, 9 * unit);
-    pen.fillStyle = "white";
-    pen.fillText(label(found), left + 1.5 * unit, top + unit);
+  const picture = source?.grab();
+  let result;
+  try {
+    result = picture && (await detector?.detect(picture, detector.settings));
+  } catch (error) {
+    problem = `onnxruntime-web cannot run this model: ${error.message ?? error}`;
+    source.stop?.();
   }
+  const detections = result?.detections ?? [];
+  if (picture) draw(document.querySelector("canvas"), picture, detections);
+  // Names come from files, so they are only ever set as text.
+  const item = (found) => Object.assign(document.createElement("li"), { textContent: label(found) });
+  element("detections").replaceChildren(...detections.map(item));
+  element("shown").textContent = result ? `${detector.name} on ${source.name}` : "";
+  element("camera").textContent = source?.isLive?.() ? "Stop the camera" : "Use the camera";
+  for (const slider of sliders) slider.previousElementSibling.value = detector?.settings[slider.id];
+  const status = element("status");
+  const text = problem ?? (result ? summary(result) : `Choose a ${detector ? "picture" : "model"}.`);
+  if (status.textContent !== text) status.textContent = text; // a screen reader speaks each change
+  status.className = problem ? "failed" : "";
+  if (source?.isLive?.()) requestAnimationFrame(() => waiting || change());
 }
 
-function label({ name, score }) {
-  return `${name} ${score.toFixed(2)}`;
-}
-
-function report(text, failed = false) {
-  Object.assign(status, { textContent: text, className: failed ? "failed" : "" });
-}
-
-async function fetched(address, remedy) {
-  const response = await fetch(address);
-  if (!response.ok) throw new Error(`There is no ${address}. ${remedy}`);
-  return response.blob();
+function summary({ detections: { length }, isFull, isCut }) {
+  const count = `${length} ${length === 1 ? "detection" : "detections"}`;
+  if (isFull) return `${count}: the limit of max_detections, so there may be more`;
+  return isCut ? `${count}, but the static form ran out of candidates or rounds` : count;
 }
 
 // A session runs one request at a time, so changes wait their turn, and stale ones are not shown.
@@ -67,17 +64,36 @@ let waiting = 0;
 function change(action) {
   waiting += 1;
   queue = queue
-    .then(() => ((waiting -= 1), action?.()))
-    .then(() => waiting || show())
-    .catch((error) => report(error.message ?? String(error), true));
+    .then(() => action && ((problem = undefined), action()))
+    .catch((error) => (problem = error.message))
+    .then(() => (waiting -= 1) || show());
 }
 
-for (const slider of sliders) slider.addEventListener("input", () => change());
-for (const [id, use] of [["model", useModel], ["picture", usePicture]]) {
-  const input = document.getElementById(id);
-  input.addEventListener("change", () => input.files[0] && change(() => use(input.files[0])));
+async function fetched(address, remedy) {
+  const response = await fetch(address);
+  if (!response.ok) throw new Error(`There is no ${address}. ${remedy}`);
+  return new File([await response.blob()], address.split("/").at(-1));
 }
-change(async () => {
-  await usePicture(await fetched("../../models/demo.png", "Serve the top folder of the checkout."));
-  await useModel(await fetched("demo.softnms.onnx", "Make it as docs/edge.md says, or choose a model."));
-});
+
+for (const slider of sliders) {
+  slider.addEventListener("input", () => {
+    detector.settings[slider.id] = Number(slider.valueAsNumber.toPrecision(3));
+    change(() => {});
+  });
+}
+const usePicture = (file) => useSource(openPicture(file));
+for (const [input, use] of [[element("model"), useModel], [element("picture"), usePicture]]) {
+  input.addEventListener("change", () => {
+    const [file] = input.files;
+    // Emptied, the input never names a file that is not in use, and takes the same one again.
+    input.value = "";
+    if (file) change(() => use(file));
+  });
+}
+element("camera").addEventListener("click", () =>
+  change(() => (source?.isLive?.() ? source.stop() : useSource(openCamera()))),
+);
+addEventListener("pagehide", () => source?.stop?.());
+
+change(() => fetched("../../models/demo.png", "Serve the top folder of the checkout.").then(usePicture));
+change(() => fetched("demo.softnms.onnx", "Make it as docs/browser.md says, or choose a model.").then(useModel));

@@ -5,25 +5,19 @@ import functools
 import http.server
 import io
 import json
-import shutil
 import subprocess
 import threading
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from PIL import Image
 
-import onnxnms
-from tests.edge import docs
-from tests.edge.demo import CROP, assert_lines_find_the_objects, true_objects, write_wide_picture
+from tests.edge.browser_site import ANGLE, MARKED_UP, UNUSUAL, write_site
+from tests.edge.demo import CROP, assert_lines_find_the_objects, true_objects
 from tests.edge.needs import need_chromium
 from tests.edge.web import BROWSER_EXAMPLE, node_command
-from tests.hosts import DEMO, DEMO_PICTURE
-
-MARKED_UP = "<img src=x onerror=alert(1)>"
-IMPORTS = {"onnxruntime-web": "/docs/browser/node_modules/onnxruntime-web/dist/ort.wasm.min.mjs"}
+from tests.hosts import DEMO_PICTURE
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):
@@ -41,25 +35,6 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def write_site(folder):
-    for name in ("docs/browser", "models", "snippet"):
-        (folder / name).mkdir(parents=True)
-    onnx.save(onnxnms.patch(DEMO, tunable=True), folder / "docs/browser/demo.softnms.onnx")
-    onnx.save(onnxnms.patch(DEMO), folder / "models/demo.softnms.onnx")
-    shutil.copy(DEMO_PICTURE, folder / "models")
-    write_wide_picture(folder / "wide.png")
-
-    host = onnx.load(DEMO)
-    [names] = (entry for entry in host.metadata_props if entry.key == "names")
-    names.value = names.value.replace("circle", MARKED_UP)
-    onnx.save(onnxnms.patch(host, tunable=True, method="linear"), folder / "marked_up.onnx")
-
-    import_map = f'<script type="importmap">{json.dumps({"imports": IMPORTS})}</script>'
-    (folder / "snippet/index.html").write_text(f"<!doctype html>{import_map}")
-    [snippet] = docs.code("snippets.md", "JavaScript", "js")
-    (folder / "snippet/snippet.js").write_text(snippet)
 
 
 @pytest.fixture(scope="module")
@@ -89,23 +64,55 @@ def scores(state):
     return [float(row.rsplit(" ", 1)[1]) for row in state["rows"]]
 
 
+def canvas(state):
+    return Image.open(io.BytesIO(base64.b64decode(state["canvas"].split(",")[1])))
+
+
+def ink(state, crop):
+    with Image.open(DEMO_PICTURE) as plain:
+        return (np.array(canvas(state).convert("RGB")) != np.array(plain.crop(crop))).any(axis=2)
+
+
+def has_bottom_edge(is_ink, box):
+    left, _, right, bottom = box.round().astype(int)
+    return is_ink[bottom - 12 : bottom + 12, left + 15 : right - 15].all(axis=1).any()
+
+
 def test_the_page_lists_the_demo_objects(seen):
     assert seen["start"]["status"] == "6 detections"
     assert names(seen["start"]) == sorted(name for name, _ in true_objects())
-    assert seen["start"]["sliders"] == ["sigma", "score_threshold"]
+    assert seen["start"]["sliders"] == {"sigma": 0.5, "score_threshold": 0.25}
     assert seen["errors"] == []
 
 
-@pytest.mark.parametrize(("step", "crop"), [("start", (0, 0, 512, 512)), ("wide_picture", CROP)])
+def test_the_sliders_have_names_that_a_screen_reader_finds(seen):
+    assert 'slider "Sigma"' in seen["roles"]
+    assert 'slider "Score threshold"' in seen["roles"]
+
+
+@pytest.mark.parametrize(
+    ("step", "crop"), [("start", (0, 0, 512, 512)), ("wide_frame", CROP), ("marked_up", CROP)]
+)
 def test_the_boxes_are_drawn_around_the_objects(seen, step, crop):
-    drawn = Image.open(io.BytesIO(base64.b64decode(seen[step]["canvas"].split(",")[1])))
-    with Image.open(DEMO_PICTURE) as plain:
-        is_ink = (np.array(drawn.convert("RGB")) != np.array(plain.crop(crop))).any(axis=2)
+    is_ink = ink(seen[step], crop)
     for _, box in true_objects(crop):
-        left, _, right, bottom = box.round().astype(int)
-        near_the_bottom_edge = is_ink[bottom - 12 : bottom + 12, left + 15 : right - 15]
-        assert near_the_bottom_edge.all(axis=1).any()
+        assert has_bottom_edge(is_ink, box)
     assert is_ink.mean() < 0.2
+
+
+def test_rotated_boxes_are_drawn_turned(seen):
+    is_ink = ink(seen["rotated"], CROP)
+    [box] = (box for name, box in true_objects(CROP) if name == "triangle")
+    assert not has_bottom_edge(is_ink, box)
+    centre, half = (box[:2] + box[2:]) / 2, (box[2:] - box[:2]) / 2
+    cos, sin = np.cos(ANGLE), np.sin(ANGLE)
+    for signs in ([1, 1], [-1, 1], [1, -1]):
+        x, y = (centre + half * signs @ [[cos, sin], [-sin, cos]]).round().astype(int)
+        assert is_ink[max(y - 8, 0) : y + 8, x - 8 : x + 8].any()
+
+
+def test_transparency_is_laid_on_white(seen):
+    assert (np.array(canvas(seen["transparent"])) == 255).all()
 
 
 def test_a_small_sigma_loses_the_covered_circle(seen):
@@ -120,9 +127,53 @@ def test_a_higher_threshold_keeps_a_prefix(seen):
     assert min(scores(seen["strict"])) >= 0.9
 
 
-def test_a_wrong_file_gets_a_message(seen):
-    assert "--tunable" in seen["untunable"]["status"]
-    assert seen["no_model"]["status"] == "This is not an ONNX model."
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ("picture.onnx", "This is not an ONNX model."),
+        ("empty.onnx", "This is not an ONNX model."),
+        ("cut.onnx", "cut off or damaged"),
+        ("unpatched.onnx", "not patched"),
+        ("untunable.onnx", "Patch it with --tunable"),
+        ("replaced.onnx", "Export it without NMS"),
+        ("newer.onnx", "newer onnxnms"),
+        ("bicubic.onnx", "--frame rgba"),
+        ("second_input.onnx", "second input"),
+        ("external.onnx", "--no-external-data"),
+        ("no_picture", "cannot read this file as a picture"),
+    ],
+)
+def test_a_refused_file_changes_nothing_but_the_message(seen, step, cause):
+    assert cause in seen[step]["status"]
+    assert seen[step] | {"status": ""} == seen["strict"] | {"status": ""}
+    assert (seen[step]["chosen"], seen[step]["shown"]) == ([], "demo.softnms.onnx on demo.png")
+
+
+def test_after_back_the_controls_agree_with_the_results(seen):
+    assert seen["back"] == seen["start"]
+
+
+def test_the_same_file_can_be_chosen_again(seen):
+    assert seen["moved"]["rows"] != seen["marked_up"]["rows"]
+    assert seen["same_again"] == seen["marked_up"]
+
+
+def test_a_files_own_settings_are_kept_and_its_limit_is_shown(seen):
+    state = seen["unusual"]
+    assert (state["sliders"], state["numbers"]) == (UNUSUAL, ["5", "0.0005"])
+    assert state["status"].startswith("2 detections: the limit of max_detections")
+    # It takes BGR frames of a fixed size.
+    is_ink = ink(state, CROP)
+    assert sum(has_bottom_edge(is_ink, box) for _, box in true_objects(CROP)) >= 2
+
+
+def test_the_camera_is_followed_until_it_is_stopped(seen):
+    """The driver has waited for the film's six objects, and then for its empty frames."""
+    assert "not allowed" in seen["camera_denied"]["status"]
+    assert seen["camera_denied"]["rows"] == seen["framed_again"]["rows"]
+    assert seen["camera"]["shown"] == "demo.softnms.onnx on the camera"
+    assert seen["camera_later"]["camera"] == "Stop the camera"
+    assert seen["camera_stopped"]["camera"] == "Use the camera"
 
 
 def test_class_names_stay_text(seen):
@@ -131,7 +182,7 @@ def test_class_names_stay_text(seen):
 
 
 def test_the_sliders_follow_the_method(seen):
-    assert seen["marked_up"]["sliders"] == ["iou_threshold", "score_threshold"]
+    assert list(seen["marked_up"]["sliders"]) == ["iou_threshold", "score_threshold"]
 
 
 def test_nothing_is_fetched_from_elsewhere(seen):
