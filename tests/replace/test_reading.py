@@ -12,7 +12,7 @@ from onnxnms.replace.read.boxes import x_axis
 from onnxnms.runtime.pictures import read_picture
 from tests.edge.demo import CROP
 from tests.hosts import DEMO, DEMO_PICTURE, toy_host
-from tests.replace.hosts import CONSTANTS
+from tests.replace.hosts import CONSTANTS, one_class
 from tests.replace.picture_hosts import by_best_class, by_class, demo_host, table
 
 pytestmark = pytest.mark.filterwarnings("error::onnxnms.OnnxNmsWarning")
@@ -28,6 +28,17 @@ IMAGE_COUNTS = """
     is_its = Equal(image, both)
     ones = Cast<to = 6>(is_its)
     counts = ReduceSum<keepdims = 0>(ones, first)"""
+
+A_NODE_FOR_EACH_CLASS = "own = Squeeze(corners, first) every = Squeeze(chances, first)"
+A_NODE_FOR_EACH_CLASS += "".join(
+    f""" its{n} = Gather<axis = 1>(every, {n}) {one_class("own", f"its{n}", f"kept{n}", n)}
+    box{n} = Gather(own, kept{n}) found{n} = Gather(its{n}, kept{n})
+    score{n} = Unsqueeze(found{n}, second) shape{n} = Shape(score{n})
+    number{n} = Cast<to = 1>({n}) label{n} = Expand(number{n}, shape{n})
+    rows{n} = Concat<axis = 1>(box{n}, score{n}, label{n}) """
+    for n in ("zero", "one", "two")
+)
+A_NODE_FOR_EACH_CLASS += "out = Concat<axis = 0>(rowszero, rowsone, rowstwo)"
 
 
 @functools.cache
@@ -67,6 +78,7 @@ FORMS = {
         f"""{by_class()} joined = Concat<axis = 1>(box, score, label)
         lying = Transpose(joined) out = Unsqueeze(lying, first)""",
     ),
+    "a node for each class": demo_host("float[M,6] out", A_NODE_FOR_EACH_CLASS),
     "mmcv": demo_host(
         "float[M,5] dets, float[M,1] label",
         """own_corners = Squeeze(corners, first) own_best = Reshape(best, flat)

@@ -36,6 +36,20 @@ def test_the_coco_detectors_find_the_child(name, second_class):
     assert found.classes[:2].tolist() == [0, second_class]
 
 
+@pytest.mark.parametrize(
+    ("name", "preprocessing", "photo", "hand", "label"),
+    [
+        ("ultraface_hands_nms", HANDS, 322944, [88, 265, 170, 352], 0),
+        ("yolox_hand_signs_nms", SIGNS, 397133, [5, 267, 66, 302], 8),
+    ],
+)
+def test_the_hand_detectors_find_a_hand(name, preprocessing, photo, hand, label):
+    """The boxes are model-labelled, from a drawing."""
+    found = detector(name, preprocessing)[1](photo_path(photo))
+    overlaps = overlap(np.float32(hand), found.boxes)
+    assert (overlaps.max() > 0.8, found.classes[overlaps.argmax()]) == (True, label)
+
+
 def test_a_node_in_a_function_that_blends_its_boxes_by_its_run_time_thresholds():
     with pytest.warns(onnxnms.OnnxNmsWarning, match="no longer reads"):
         patched, find = detector(

@@ -169,8 +169,7 @@ class Tracer:
         graph, add = scores.graph, self._copy.add
         assert graph is not None
         chosen = self._some(graph, scores, np.array(count), add(graph, "Size", scores))
-        values = add(graph, "Where", chosen, self._random(graph, scores, 0.5), np.zeros((), "f4"))
-        return add(graph, "Cast", values, to=int(flow.dtype_of(scores) or FLOAT))
+        return add(graph, "Where", chosen, self._random(graph, scores, 0.5), np.zeros((), "f4"))
 
     def _some(
         self, graph: ir.Graph, like: ir.Value, count: ir.Value | Array, among: ir.Value
