@@ -6,6 +6,7 @@ from onnxnms.evaluation import tuning
 from onnxnms.evaluation.objectives import ObjectiveName
 from onnxnms.evaluation.outcomes import Tuning
 from onnxnms.evaluation.photos import Progress, silently
+from onnxnms.evaluation.preparing import Where
 from onnxnms.evaluation.tune import tune_model
 from onnxnms.files import PathLike
 from onnxnms.inference.loaded import ModelKeywords
@@ -17,27 +18,29 @@ def tune(
     *,
     data: PathLike,
     images: PathLike | None = None,
+    split: str | None = None,
     objective: ObjectiveName = "ap",
-    holdout: float = 0.5,
+    holdout: float | None = None,
     seed: int = 0,
     output: PathLike | None = None,
     report: PathLike | None = None,
     progress: Progress = silently,
     **options: Unpack[ModelKeywords],
 ) -> Tuning:
-    """Search the NMS settings on some labelled photos, and compare with hard NMS on the others.
+    """Choose NMS settings on labelled photos, and compare with hard NMS by cross-validation.
 
     Args:
-        model: As for `evaluate`, like `data`, `images`, `report` and `progress`.
+        model: As for `evaluate`, like `data`, `images`, `split`, `report` and `progress`.
         objective: "ap", "recall" (AR@100), "f1" or "count". The last two search the score
-            threshold too.
-        holdout: The share of the photos that takes no part in the choice.
-        seed: Of that split and of the bootstrap.
+            threshold too, and `class_thresholds`.
+        holdout: Instead of cross-validating, keep this share of the photos out of the choice.
+        seed: Of the folds and of the bootstrap.
         output: Where to write the model with the chosen settings, verified.
         **options: As for `Detector`. A setting that is given is not searched.
 
     Returns:
-        `best`, the keywords for `patch`; `command`; `finalists`; and `hard_is_as_good`.
+        `best`, the keywords for `patch`; `command`; `finalists`; and `finding`, which is "gain",
+        "no_gain" or "too_few".
     """
     plan = tuning.TuningPlan.checked({"objective": objective, "holdout": holdout, "seed": seed})
-    return tune_model(model, data, images, plan, output, report, progress, options)
+    return tune_model(model, Where(data, images, split), plan, output, report, progress, options)

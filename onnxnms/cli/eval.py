@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from onnxnms.cli import options, picture_options
+from onnxnms.cli.label_options import label_options
 from onnxnms.cli.options import PATH
 from onnxnms.cli.output import echo, echo_json, echo_table
 from onnxnms.cli.picture_options import progress_bar
@@ -12,7 +13,7 @@ from onnxnms.cli.picture_options import progress_bar
 
 @click.command(short_help="Measure AP on labelled pictures, beside hard NMS.")
 @click.argument("model", type=PATH)
-@picture_options.label_options
+@label_options
 @click.option("--details", is_flag=True, help="Also print AP for each IoU and each class.")
 @options.json_option
 @options.suppression_options
@@ -26,7 +27,7 @@ def command(model: str, details: bool, as_json: bool, **flags: Any) -> None:
 
     \b
       onnxnms eval model.onnx --data instances.json --images val2017
-      onnxnms eval model.onnx --data labels/val --method linear --report report.html
+      onnxnms eval model.onnx --data data.yaml --split test --method linear --report report.html
     """
     from onnxnms.api.evaluate import evaluate
 
@@ -34,8 +35,9 @@ def command(model: str, details: bool, as_json: bool, **flags: Any) -> None:
     if as_json:
         echo_json(evaluation.to_dict())
         return
+    echo(evaluation.origin)
     echo(evaluation.introduction())
-    for table in [evaluation.table(), *(evaluation.details() if details else ())]:
+    for table in [*evaluation.tables(), *(evaluation.details() if details else ())]:
         echo()
         echo_table(*table)
     if flags["report"]:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from onnxnms.cli import options, picture_options
+from onnxnms.cli.label_options import label_options
 from onnxnms.cli.options import PATH
 from onnxnms.cli.output import echo, echo_json, echo_lines, echo_table
 from onnxnms.cli.picture_options import progress_bar
@@ -12,7 +13,7 @@ from onnxnms.cli.picture_options import progress_bar
 
 @click.command(short_help="Find the best NMS settings for your labelled pictures.")
 @click.argument("model", type=PATH)
-@picture_options.label_options
+@label_options
 @click.option(
     "--objective",
     type=click.Choice(["ap", "recall", "f1", "count"], case_sensitive=False),
@@ -22,11 +23,10 @@ from onnxnms.cli.picture_options import progress_bar
 )
 @click.option(
     "--holdout",
-    default=0.5,
-    show_default=True,
-    help="The share of the pictures that takes no part in the choice.",
+    type=float,
+    help="Keep this share of the pictures out of the choice.  [default: cross-validate on all]",
 )
-@click.option("--seed", default=0, show_default=True, help="Of the split and the bootstrap.")
+@click.option("--seed", default=0, show_default=True, help="Of the folds and the bootstrap.")
 @click.option("-o", "--output", metavar="FILE", type=PATH, help="Write the tuned model.")
 @options.json_option
 @options.suppression_options
@@ -34,12 +34,12 @@ from onnxnms.cli.picture_options import progress_bar
 def command(model: str, as_json: bool, **flags: Any) -> None:
     """Search method, sigma, IoU threshold and box voting for MODEL, running it once a picture.
 
-    The choice is made on one part of the pictures and reported on the other, against the best
-    hard NMS. A setting that you give is not searched.
+    A robust setting is kept unless the pictures clearly favour another, and the choice is compared
+    with the best hard NMS by cross-validation. A setting that you give is not searched.
 
     \b
       onnxnms tune model.onnx --data instances.json --images val2017
-      onnxnms tune model.onnx --data labels/val --objective f1 -o tuned.onnx
+      onnxnms tune model.onnx --data data.yaml --objective f1 -o tuned.onnx
     """
     from onnxnms.api.tune import tune
 
@@ -47,8 +47,10 @@ def command(model: str, as_json: bool, **flags: Any) -> None:
     if as_json:
         echo_json(tuning.to_dict())
         return
-    echo_lines([tuning.introduction(), ""])
-    echo_table(*tuning.table())
+    echo_lines([tuning.origin, tuning.introduction()])
+    for table in tuning.tables():
+        echo()
+        echo_table(*table)
     echo_lines(["", *tuning.verdict()])
     for path in filter(None, (flags["report"], tuning.path)):
         echo(f"wrote {path}")

@@ -1,51 +1,61 @@
 """The steps of `evaluate`, in order."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from onnxnms.errors import OnnxNmsError, require, warn
-from onnxnms.evaluation.labels import match_classes, read_dataset
-from onnxnms.evaluation.labels.classes import NO_CATEGORY
+from onnxnms.errors import listening, warn
+from onnxnms.evaluation import preparing
 from onnxnms.evaluation.objectives import OBJECTIVES
 from onnxnms.evaluation.outcomes import Evaluation
 from onnxnms.evaluation.photos import Guesses, LabelledPhotos, Progress
 from onnxnms.evaluation.report import write_report
 from onnxnms.evaluation.scoring import Result, score
-from onnxnms.evaluation.search import LabelledPools, sweep
-from onnxnms.files import PathLike, check_writable
+from onnxnms.evaluation.search import sweep
+from onnxnms.files import PathLike
 from onnxnms.inference.loaded import LoadedDetector
 from onnxnms.inference.pipeline import Pipeline
-from onnxnms.inference.pool import Pool
 from onnxnms.inference.settings import MEASURING, counterpart, describe
 from onnxnms.patching.read import ModelSource
-
-SUSPICIOUS_AP = 0.01
+from onnxnms.spec.options import Options
 
 
 def evaluate_model(
     model: ModelSource,
-    data: PathLike,
-    images: PathLike | None,
+    where: preparing.Where,
     report: PathLike | None,
     progress: Progress,
     options: Mapping[str, Any],
 ) -> Evaluation:
-    check_ready(report, model, data)
-    loaded = LoadedDetector(model, options, MEASURING)
-    pipeline = Pipeline(loaded)
-    photos = labelled_photos(loaded, data, images)
-    asked, baked = loaded.options, loaded.own_options
+    preparing.check_ready(report, model, where.data)
+    with listening() as warnings:
+        loaded = LoadedDetector(model, options, {**MEASURING, "class_thresholds": None})
+        has_own_classes = loaded.options.classes == loaded.own_options.classes
+        photos = preparing.labelled_photos(loaded, where)
+        sweeps = report is not None and not loaded.is_replaced
+        evaluation = _measure(loaded, photos, has_own_classes, sweeps, progress)
+    if report is not None:
+        path = preparing.model_path(model)
+        write_report(report, path, evaluation, photos.samples, photos.names, warnings)
+    return evaluation
+
+
+def _measure(
+    loaded: LoadedDetector,
+    photos: LabelledPhotos,
+    has_own_classes: bool,
+    sweeps: bool,
+    progress: Progress,
+) -> Evaluation:
+    pipeline, asked, baked = Pipeline(loaded), loaded.options, loaded.own_options
     settings = [asked, counterpart(asked)]
     labels = [describe(each) + (", static" if each.static else "") for each in settings]
-    cuts_more = baked.score_threshold > asked.score_threshold
-    shows_baked = loaded.is_as_shipped and cuts_more and baked.classes == asked.classes
-    if shows_baked:
+    cuts_more = loaded.is_as_shipped and _highest_threshold(baked) > _highest_threshold(asked)
+    if cuts_more and has_own_classes:
         settings.append(baked)
-        labels.append(f"the file as it is: {describe(baked)}, score {baked.score_threshold:g}")
+        by_class = " or a class's own" * bool(baked.class_thresholds)
+        threshold = f"score {baked.score_threshold:g}{by_class}"
+        labels.append(f"the file as it is: {describe(baked)}, {threshold}")
 
-    sweeps = report is not None and not loaded.is_replaced
     guesses: list[list[Guesses]] = []
     pools, inexact = [], 0
     for picture in photos.read(progress):
@@ -58,68 +68,21 @@ def evaluate_model(
 
     rows = zip(zip(*guesses, strict=True), settings, labels, strict=True)
     results = [score(photos.labels, own, photos.names, each, label) for own, each, label in rows]
-    if loaded.is_as_shipped and cuts_more:
-        _warn_of_baked(baked.score_threshold, results)
+    if cuts_more:
+        _warn_of_baked(_highest_threshold(baked), results)
     if inexact:
         warn(
             f"the static form ran out of candidates or rounds on {inexact} of {len(guesses)} "
             "pictures, which lowers its figures; it is meant for higher score thresholds"
         )
-    warn_if_near_zero(results[0])
-    bench = labelled_pools(pipeline, photos, pools)
+    preparing.warn_if_implausible(results[0], photos.labels, photos)
+    bench = preparing.bench_of(pipeline, photos, pools)
     trials = sweep(bench, asked, OBJECTIVES["ap"], progress) if sweeps else []
-    evaluation = Evaluation(results, len(guesses), photos.skipped, trials)
-    if report is not None:
-        write_report(report, Path(model_path(model)).name, evaluation)
-    return evaluation
+    return Evaluation(results, len(guesses), photos.skipped, trials, photos.split, photos.origin)
 
 
-def check_ready(report: PathLike | None, *inputs: object) -> None:
-    """Refuse now what would otherwise fail after the long work."""
-    require("faster_coco_eval", "eval")
-    if report is not None:
-        require("matplotlib", "eval")
-        check_writable(report, inputs=inputs)
-
-
-def labelled_photos(
-    loaded: LoadedDetector, data: PathLike, images: PathLike | None
-) -> LabelledPhotos:
-    dataset = read_dataset(data, images, loaded.keypoint_count)
-    chosen = loaded.options.class_indices(loaded.class_count)
-    categories, names = match_classes(dataset, loaded.class_names, loaded.class_count, chosen)
-    if unlisted := [index for index in chosen or () if categories[index] == NO_CATEGORY]:
-        name = (loaded.class_names or ())[unlisted[0]]
-        raise OnnxNmsError(
-            f"the labels have no category {name!r}; leave it out of classes, "
-            "or rename it with class_names"
-        )
-    if loaded.is_rotated:
-        warn("rotated boxes are scored by the upright boxes around them, so this is no rotated AP")
-    return LabelledPhotos(dataset, categories, names)
-
-
-def labelled_pools(
-    pipeline: Pipeline, photos: LabelledPhotos, pools: Sequence[Pool]
-) -> LabelledPools:
-    return LabelledPools(
-        pools,
-        photos.labels,
-        photos.names,
-        lambda pool, options: photos.guesses(pipeline.suppress(pool, options)),
-    )
-
-
-def warn_if_near_zero(result: Result) -> None:
-    if result.ap < SUSPICIOUS_AP:
-        warn(
-            "the AP is near zero; check the order of the classes and the preprocessing, "
-            "by drawing a picture with `onnxnms detect`"
-        )
-
-
-def model_path(model: ModelSource) -> str:
-    return os.fspath(model) if isinstance(model, str | os.PathLike) else "MODEL.onnx"
+def _highest_threshold(options: Options) -> float:
+    return max([options.score_threshold, *(options.class_thresholds or {}).values()])
 
 
 def _warn_of_baked(threshold: float, results: Sequence[Result]) -> None:

@@ -5,7 +5,7 @@ samples, and returns a figure for each sample.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,19 +18,21 @@ _RESAMPLES_AT_ONCE = 100
 CONFIDENCE = 0.95
 
 ObjectiveName = Literal["ap", "recall", "f1", "count"]
+Figures = TypeVar("Figures", float, Array)
 
 
 def average_precision(matches: Matches, weights: Array) -> Array:
     objects = weights @ matches.objects.astype(weights.dtype)
-    sums = np.zeros(objects.shape)
+    sums, by_photo = np.zeros(objects.shape), np.ascontiguousarray(weights.T)
     for category, own in _by_category(matches.where(matches.ranks < MOST_PER_CATEGORY)):
-        occurrences = weights[:, own.photos]
-        for hits, counted in zip(own.hits.T, own.counted.T, strict=True):
-            if hits.any():
-                found, precision = _curve(occurrences, hits, counted)
-                recall = found.astype(np.float64) / np.maximum(objects[:, [category]], 1)
-                steps = np.diff(np.searchsorted(RECALLS, recall, "right"), prepend=0)
-                sums[:, category] += (precision * steps).sum(axis=1)
+        total = np.maximum(objects[:, category], 1).astype(np.float64)
+        for found, precision in _curves(own, by_photo):
+            # Each hit's precision stands for the points of RECALLS that it is the first to reach.
+            recall = found / total
+            nearest = (recall * 100 + 0.5).astype(np.intp)
+            reached = nearest + (RECALLS[nearest] <= recall)
+            reached[1:] -= reached[:-1]
+            sums[:, category] += (precision * reached).sum(axis=0)
     return _mean_of_present(sums / (len(IOUS) * len(RECALLS)), objects)
 
 
@@ -49,17 +51,26 @@ def f1_score(matches: Matches, weights: Array) -> Array:
 
 def count_error(matches: Matches, weights: Array) -> Array:
     """By how many objects a photo's counts are off, summed over the categories."""
-    errors = np.abs(_tally(matches, matches.counted[:, 0]) - matches.objects).sum(axis=1)
+    errors = -count_shares(matches).sum(axis=1)
     return np.asarray(weights @ errors / weights.sum(axis=1))
 
 
+def f1_shares(matches: Matches, f1: float) -> Array:
+    """What each photo and category adds to F1: the sum passes 0 exactly where F1 passes `f1`."""
+    both = _tally(matches, matches.counted[:, 0]) + matches.objects
+    return np.asarray(2 * _tally(matches, matches.hits[:, 0]) - f1 * both)
+
+
+def count_shares(matches: Matches, _error: float = 0) -> Array:
+    return np.asarray(-np.abs(_tally(matches, matches.counted[:, 0]) - matches.objects))
+
+
 def voc_average_precision(matches: Matches) -> float:
-    """The whole area under the precision-recall curve at IoU 0.5, as in VOC from 2010 on."""
+    """The whole area under the precision-recall curve of `by_voc_rule`, as from 2010 on."""
     objects = matches.objects.sum(axis=0, keepdims=True)
     areas = np.zeros(objects.shape)
     for category, own in _by_category(matches):
-        if own.hits[:, 0].any():
-            _, precision = _curve(np.ones((1, len(own.hits))), own.hits[:, 0], own.counted[:, 0])
+        for _, precision in _curves(own, np.ones((len(matches.objects), 1))):
             areas[0, category] = precision.sum() / objects[0, category]
     return float(_mean_of_present(areas, objects)[0])
 
@@ -67,14 +78,24 @@ def voc_average_precision(matches: Matches) -> float:
 class Objective(NamedTuple):
     title: str
     measure: Callable[[Matches, Array], Array]
-    searches_threshold: bool = False
+    # With these merits [I, categories], given the figure so far, score thresholds are searched.
+    shares: Callable[[Matches, float], Array] | None = None
     is_error: bool = False  # lower is better, it is no percentage, and coordinates do not matter
+
+    @property
+    def searches_threshold(self) -> bool:
+        return self.shares is not None
 
     def of(self, matches: Matches) -> float:
         return float(self.measure(matches, np.ones((1, len(matches.objects))))[0])
 
-    def merit(self, value: float) -> float:
+    def merit(self, value: Figures) -> Figures:
+        """Higher is better. It is its own inverse."""
         return -value if self.is_error else value
+
+    def least_gain(self, value: float) -> float:
+        """Less than this over `value` counts as no gain: 0.2 points, or 1% of an error."""
+        return 0.01 * value if self.is_error else 0.002
 
     def shown(self, value: float, sign: str = "") -> str:
         return f"{value:{sign}.3f}" if self.is_error else f"{100 * value:{sign}.2f}"
@@ -92,8 +113,8 @@ class Objective(NamedTuple):
 OBJECTIVES: dict[ObjectiveName, Objective] = {
     "ap": Objective("AP", average_precision),
     "recall": Objective("AR@100", average_recall),
-    "f1": Objective("F1", f1_score, searches_threshold=True),
-    "count": Objective("count error", count_error, searches_threshold=True, is_error=True),
+    "f1": Objective("F1", f1_score, f1_shares),
+    "count": Objective("count error", count_error, count_shares, is_error=True),
 }
 
 
@@ -105,16 +126,23 @@ def interval(differences: Array) -> tuple[float, float]:
 def _by_category(matches: Matches) -> Iterator[tuple[int, Matches]]:
     bounds = np.searchsorted(matches.categories, np.arange(matches.objects.shape[1] + 1))
     for category in np.flatnonzero(matches.objects.any(axis=0)).tolist():
-        yield category, matches.where(np.arange(bounds[category], bounds[category + 1]))
+        yield category, matches.where(slice(bounds[category], bounds[category + 1]))
 
 
-def _curve(occurrences: Array, hits: Array, counted: Array) -> tuple[Array, Array]:
-    """At each hit [R, hits]: the objects found so far, and the best precision from there on."""
-    places = np.flatnonzero(hits)
-    seen = np.cumsum(occurrences[:, : places[-1] + 1] * counted[: places[-1] + 1], axis=1)
-    found = np.cumsum(occurrences[:, places], axis=1)
-    precision = found / np.maximum(seen[:, places], 1)
-    return found, np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+def _curves(own: Matches, by_photo: Array) -> Iterator[tuple[Array, Array]]:
+    """For each IoU, at each hit [hits, R]: the objects found, and the best precision from there."""
+    end = np.flatnonzero(own.hits.any(axis=1)).max(initial=-1) + 1
+    occurrences = by_photo[own.photos[:end]]  # [detections, R]
+    every = np.cumsum(occurrences, axis=0)
+    for hits, counted in zip(own.hits[:end].T, own.counted[:end].T, strict=True):
+        if not len(places := np.flatnonzero(hits)):
+            continue
+        found, seen = np.cumsum(occurrences[places], axis=0), every[places]
+        if len(skipped := np.flatnonzero(~counted)):
+            before = np.searchsorted(skipped, places)
+            seen -= np.cumsum(occurrences[skipped], axis=0)[before - 1] * (before > 0)[:, None]
+        precision = found / np.maximum(seen, 1)
+        yield found, np.maximum.accumulate(precision[::-1], axis=0)[::-1]
 
 
 def _tally(matches: Matches, values: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.evaluation.labels import Dataset, Labels
+from onnxnms.evaluation.labels import Dataset, Labels, Sample
 from onnxnms.evaluation.labels.classes import NO_CATEGORY
 from onnxnms.inference.detections import Detections
 from onnxnms.runtime.pictures import Picture, read_picture
@@ -32,11 +32,16 @@ class LabelledPhotos:
     """A dataset, narrowed to the categories that the model's classes stand for."""
 
     def __init__(self, dataset: Dataset, categories: Array, names: tuple[str, ...]) -> None:
-        self._dataset, self._categories = dataset, categories
-        self.names = names
-        self.labels: list[Labels] = []  # of the photos that have been read
+        self._dataset = dataset
+        self.categories = categories  # of each of the model's classes
+        self.names, self.split, self.origin = names, dataset.split, dataset.origin
+        self.samples: list[Sample] = []  # those that have been read, with labels in pixels
         self.skipped: list[str] = []  # why each of the others was not
         check_some_object(self._narrowed(sample.labels) for sample in dataset.samples)
+
+    @property
+    def labels(self) -> list[Labels]:
+        return [sample.labels for sample in self.samples]
 
     def read(self, progress: Progress) -> Iterator[Picture]:
         for sample in progress(self._dataset.samples, "detecting"):
@@ -46,9 +51,9 @@ class LabelledPhotos:
             except OnnxNmsError as error:
                 self.skipped.append(str(error))
                 continue
-            self.labels.append(self._narrowed(labels))
+            self.samples.append(sample._replace(labels=self._narrowed(labels)))
             yield picture
-        if not self.labels:
+        if not self.samples:
             raise OnnxNmsError(
                 f"no labelled picture could be used: {self.skipped[0]}. "
                 "Is their folder given as images (--images)?"
@@ -61,12 +66,12 @@ class LabelledPhotos:
         check_some_object(self.labels)
 
     def guesses(self, found: Detections) -> Guesses:
-        categories = self._categories[found.classes]
+        categories = self.categories[found.classes]
         kept = categories != NO_CATEGORY
         return Guesses(categories[kept], found.upright_boxes[kept], found.scores[kept])
 
     def _narrowed(self, labels: Labels) -> Labels:
-        kept = np.isin(labels.categories, self._categories)
+        kept = np.isin(labels.categories, self.categories)
         return Labels(*(column[kept] for column in labels))
 
 

@@ -1,16 +1,16 @@
 """The paper's analyses, each drawn into matplotlib axes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnxnms.errors import require
+from onnxnms.errors import plain, require
 from onnxnms.evaluation.matching import IOUS
 from onnxnms.evaluation.objectives import RECALLS, Objective
 from onnxnms.evaluation.scoring import Result
-from onnxnms.evaluation.search import Trial, best_of
+from onnxnms.evaluation.search import Trial
 from onnxnms.spec.methods import METHODS
 
 COLOURS: dict[str, str] = dict(
@@ -35,18 +35,19 @@ def new_figure(rows: int, columns: int) -> tuple[Any, Any]:
     return figure, grid
 
 
-def analyses(first: Result, second: Result, trials: Sequence[Trial], objective: Objective) -> Any:
-    """All that compares two results, below the sweeps if there are trials."""
-    figure, grid = new_figure(2, 3 if trials else 2)
-    panels = list(grid.flat)
+def analyses(
+    first: Result, second: Result, trials: Sequence[Trial], objective: Objective
+) -> Iterator[Any]:
+    """A figure for each plot, so that a narrow page can put one below the other."""
+    plots: list[tuple[Callable[..., None], Any, Any]] = []
     if trials:
-        against_t(panels.pop(0), trials, objective)
-        against_sigma(panels.pop(0), trials, objective)
-    ap_by_iou(panels[0], first, second)
-    gain_by_iou(panels[1], first, second)
-    precision_recall(panels[2], first, second)
-    gain_by_class(panels[3], first, second)
-    return figure
+        plots += [(plot, trials, objective) for plot in (against_t, against_sigma)]
+    for plot in (ap_by_iou, gain_by_iou, precision_recall, gain_by_class):
+        plots.append((plot, first, second))
+    for draw, *data in plots:
+        figure, grid = new_figure(1, 1)
+        draw(grid[0, 0], *data)
+        yield figure
 
 
 def against_t(axes: Any, trials: Sequence[Trial], objective: Objective) -> None:
@@ -57,7 +58,7 @@ def against_t(axes: Any, trials: Sequence[Trial], objective: Objective) -> None:
 
 def against_sigma(axes: Any, trials: Sequence[Trial], objective: Objective) -> None:
     _sweep_lines(axes, trials, objective, "sigma")
-    best = best_of(_unvoted(trials, "hard"), objective)
+    best = max(_unvoted(trials, "hard"), key=lambda trial: objective.merit(trial.value))
     label = f"best hard (t {best.options.iou_threshold:g})"
     axes.axhline(_scaled(best, objective), color=COLOURS["hard"], linestyle="--", label=label)
     axes.set(xlabel="sigma", title=f"{objective.title} against sigma")
@@ -69,14 +70,14 @@ def ap_by_iou(axes: Any, first: Result, second: Result) -> None:
         values = [100 * ap for ap in result.ap_by_iou.values()]
         axes.plot(IOUS, values, style, color=_colour(result), label=result.label)
     axes.set(xlabel="IoU that counts as found", ylabel="AP", title="AP by IoU")
-    axes.legend()
+    axes.legend(fontsize="small")
 
 
 def gain_by_iou(axes: Any, first: Result, second: Result) -> None:
     gains = [100 * (ap - second.ap_by_iou[iou]) for iou, ap in first.ap_by_iou.items()]
     axes.bar(IOUS, gains, 0.035, color=_colour(first))
     axes.axhline(0, color="black", linewidth=0.8)
-    axes.set(xlabel="IoU that counts as found", ylabel=f"AP over {second.label}")
+    axes.set(xlabel="IoU that counts as found", ylabel="difference in AP")
     axes.set_title("Gain by IoU")
 
 
@@ -101,10 +102,10 @@ def gain_by_class(axes: Any, first: Result, second: Result) -> None:
         gains = gains[: MOST_BARS // 2] + gains[-MOST_BARS // 2 :]
     places = range(len(gains))
     axes.barh(places, [gain for gain, _ in gains], color=_colour(first))
-    names = ["".join(filter(str.isprintable, name))[:LONGEST_NAME] for _, name in gains]
+    names = [plain(name)[:LONGEST_NAME] for _, name in gains]
     axes.set_yticks(places, names, fontsize="small", parse_math=False)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set(xlabel=f"AP over {second.label}", title=title)
+    axes.set(xlabel="difference in AP", title=title)
 
 
 def _sweep_lines(axes: Any, trials: Sequence[Trial], objective: Objective, parameter: str) -> None:
@@ -122,7 +123,8 @@ def _sweep_line(axes: Any, trials: Sequence[Trial], objective: Objective, method
 
 
 def _unvoted(trials: Sequence[Trial], method: str) -> list[Trial]:
-    return [t for t in trials if t.options.method == method and not t.options.box_voting]
+    own = (t for t in trials if t.options.method == method and not t.options.box_voting)
+    return sorted(own, key=lambda trial: getattr(trial.options, trial.options.decay_parameter))
 
 
 def _scaled(trial: Trial, objective: Objective) -> float:

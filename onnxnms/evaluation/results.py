@@ -25,7 +25,7 @@ class CocoNumbering:
         self._instances = instances
         self._image_ids: dict[str, list[Any]] = {}
         if instances is not None:
-            dataset = read_coco(Path(instances), Path())
+            dataset = read_coco(Path(instances), ())
             every_class = range(class_count or 0)
             categories, _ = match_classes(dataset, class_names, class_count, every_class)
             if unlisted := np.count_nonzero(categories == NO_CATEGORY):

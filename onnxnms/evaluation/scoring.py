@@ -1,15 +1,22 @@
 """The figures that are reported: COCO's, from faster-coco-eval."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxnms.errors import require
 from onnxnms.evaluation.labels import Labels
-from onnxnms.evaluation.matching import IOUS, MOST_PER_CATEGORY, Matches, match
-from onnxnms.evaluation.objectives import voc_average_precision
+from onnxnms.evaluation.matching import (
+    IOUS,
+    MOST_PER_CATEGORY,
+    among_overlapping,
+    by_voc_rule,
+    gather,
+    match,
+)
+from onnxnms.evaluation.objectives import OBJECTIVES, voc_average_precision
 from onnxnms.evaluation.photos import Guesses
 from onnxnms.inference.settings import describe
 from onnxnms.spec.options import Options
@@ -17,6 +24,14 @@ from onnxnms.spec.records import Array
 
 _AREA_RANGE = [0, 1e10]
 _OUT_OF_RANGE = -1.0  # COCO ignores a label of this area without taking it for a crowd
+
+
+class Overlapping(NamedTuple):
+    """The figures for the objects that overlap another of their class."""
+
+    objects: int
+    ap: float
+    ar100: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +48,8 @@ class Result:
     ap_by_iou: dict[str, float]
     ap_by_class: dict[str, float]  # of the categories that have an object
     precision: Array  # [IoU, recall], the mean of those categories
+    overlapping: Overlapping | None  # None where no object does
+    guesses: Sequence[Guesses] = field(repr=False)  # of each photo
 
     def to_dict(self) -> dict[str, Any]:
         figures = ("ap", "ap50", "ap75", "ar100", "voc_ap", "ap_by_iou", "ap_by_class")
@@ -40,6 +57,7 @@ class Result:
             "label": self.label,
             **self.options.as_keywords(),
             **{name: getattr(self, name) for name in figures},
+            "overlapping": self.overlapping and self.overlapping._asdict(),
         }
 
 
@@ -49,7 +67,6 @@ def score(
     names: Sequence[str],
     options: Options,
     label: str = "",
-    matches: Matches | None = None,
 ) -> Result:
     precision, recall = _coco_curves(labels, guesses, len(names))
     present = np.flatnonzero(recall[0] >= 0).tolist()
@@ -62,11 +79,25 @@ def score(
         ap50=by_iou[0],
         ap75=by_iou[5],
         ar100=float(recall[:, present].mean()),
-        voc_ap=voc_average_precision(matches or match(labels, guesses, len(names))),
+        voc_ap=voc_average_precision(
+            gather(labels, list(map(by_voc_rule, labels, guesses)), len(names))
+        ),
         ap_by_iou={f"{iou:.2f}": ap for iou, ap in zip(IOUS, by_iou, strict=True)},
         ap_by_class={names[index]: ap for index, ap in zip(present, by_class, strict=True)},
         precision=precision.mean(axis=2),
+        overlapping=_overlapping(labels, guesses, len(names)),
+        guesses=guesses,
     )
+
+
+def _overlapping(
+    labels: Sequence[Labels], guesses: Sequence[Guesses], category_count: int
+) -> Overlapping | None:
+    narrowed, own = zip(*map(among_overlapping, labels, guesses), strict=True)
+    matches = match(narrowed, own, category_count)
+    if not (count := int(matches.objects.sum())):
+        return None
+    return Overlapping(count, OBJECTIVES["ap"].of(matches), OBJECTIVES["recall"].of(matches))
 
 
 def _coco_curves(

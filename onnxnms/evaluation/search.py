@@ -1,19 +1,18 @@
-"""Trying settings on kept candidates."""
+"""Trying settings on kept candidates. Each runs once a photo, and the rest is arithmetic."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxnms.evaluation.labels import Labels
-from onnxnms.evaluation.matching import match
+from onnxnms.evaluation.labels import Labels, Sample
+from onnxnms.evaluation.matching import Judged, Matches, gather
 from onnxnms.evaluation.objectives import Objective
-from onnxnms.evaluation.photos import Guesses, Progress
-from onnxnms.inference.pool import Pool
+from onnxnms.evaluation.photos import Progress
 from onnxnms.spec.methods import METHODS
 from onnxnms.spec.options import Options
+from onnxnms.spec.records import Array
 
-VOTING_GRID = (0.6, 0.7, 0.8, 0.9)
 SCORE_GRID = tuple(np.linspace(0.05, 0.95, 19).round(2).tolist())
 
 
@@ -25,74 +24,105 @@ class Trial(NamedTuple):
         return self.options.as_keywords() | {"value": self.value}
 
 
-class LabelledPools(NamedTuple):
-    """Some photos' candidates and labels, and the graph that makes detections of the former."""
+class Bench(NamedTuple):
+    """Labelled photos whose candidates are kept."""
 
-    pools: Sequence[Pool]
-    labels: Sequence[Labels]
-    names: tuple[str, ...]
-    suppress: Callable[[Pool, Options], Guesses]
+    numbers: Sequence[int]  # by which `run` knows the photos
+    samples: Sequence[Sample]
+    names: tuple[str, ...]  # of the categories
+    categories: Array  # of each of the model's classes
+    run: Callable[[int, Options], Judged]  # the real NMS graph, then COCO's matching
 
-    def guesses(self, options: Options) -> list[Guesses]:
-        return [self.suppress(pool, options) for pool in self.pools]
+    @property
+    def labels(self) -> list[Labels]:
+        return [sample.labels for sample in self.samples]
 
-    def part(self, photos: Iterable[int]) -> "LabelledPools":
+    def matches(self, options: Options) -> Matches:
+        judged = [self.run(number, options) for number in self.numbers]
+        return gather(self.labels, judged, len(self.names))
+
+    def part(self, photos: Iterable[int]) -> "Bench":
         photos = sorted(photos)
         return self._replace(
-            pools=[self.pools[i] for i in photos], labels=[self.labels[i] for i in photos]
+            numbers=[self.numbers[i] for i in photos], samples=[self.samples[i] for i in photos]
         )
 
-    def attempt(
-        self, options: Options, objective: Objective, thresholds: Sequence[float] = ()
-    ) -> Trial:
-        """Score a setting, at the best of `thresholds` if there are any.
 
-        Without box voting, the detections at a higher threshold are the first of those at a lower.
-        """
-        matches = match(self.labels, self.guesses(options), len(self.names))
-        trials = [
+class Measured(NamedTuple):
+    """How one setting did on each of S subsets of the photos."""
+
+    thresholds: Sequence[float]  # [S]: the score threshold that suits the subset
+    merits: Array  # [S, samples]: on the subset itself, then on its resamples
+
+
+class Search:
+    """Measures settings on several subsets at once: all the photos, or all but one fold.
+
+    `weights` [S, samples, I] say how often each photo occurs. `thresholds` are the score thresholds
+    to choose from, if any.
+    """
+
+    def __init__(
+        self, bench: Bench, objective: Objective, weights: Array, thresholds: Sequence[float] = ()
+    ) -> None:
+        self.bench, self.objective, self.weights = bench, objective, weights
+        self.thresholds = thresholds
+        self.measured: dict[Options, Measured] = {}
+
+    def measure(self, settings: Iterable[Options], progress: Progress, label: str) -> None:
+        for options in progress([each for each in settings if each not in self.measured], label):
+            self.measured[options] = self._measure(options)
+
+    def trials(self) -> list[Trial]:
+        """Each setting's figure on the first subset."""
+        return [
             Trial(
-                options.replace(score_threshold=threshold),
-                objective.of(matches.where(matches.scores > np.float32(threshold))),
+                options.replace(score_threshold=own.thresholds[0]),
+                self.objective.merit(float(own.merits[0, 0])),
             )
-            for threshold in thresholds or [options.score_threshold]
+            for options, own in self.measured.items()
         ]
-        return best_of(trials, objective)
+
+    def _measure(self, options: Options) -> Measured:
+        matches, subsets = self.bench.matches(options), np.arange(len(self.weights))
+        if not self.thresholds:
+            merits = np.array([self.objective.measure(matches, each) for each in self.weights])
+            return Measured([options.score_threshold] * len(subsets), self.objective.merit(merits))
+        given = self.bench.categories[list(options.thresholds_by_index())]
+        has_its_own = np.isin(matches.categories, given)
+        kept = (matches.where(above(matches, each) | has_its_own) for each in self.thresholds)
+        weights = self.weights.reshape(-1, self.weights.shape[2])
+        values = np.array([self.objective.measure(each, weights) for each in kept])
+        merits = self.objective.merit(values).reshape(len(values), len(subsets), -1)
+        best = [plateau(merits[:, subset, 0])[0] for subset in subsets]
+        return Measured([self.thresholds[index] for index in best], merits[best, subsets])
 
 
-def sweep(
-    bench: LabelledPools,
-    base: Options,
-    objective: Objective,
-    progress: Progress,
-    pinned: Mapping[str, Any] = {},
-) -> list[Trial]:
-    """Try each method over its grid, without voting. Hard NMS, the yardstick, is never pinned."""
-    settings = []
-    for method, (name, is_soft, grid) in METHODS.items():
-        options = base.replace(method=method, box_voting=None, static=False)
-        if not is_soft or pinned.get("method", method) == method:
-            values = [pinned[name]] if name in pinned and is_soft else grid
-            settings += [options.replace(**{name: value}) for value in values]
-    searches_threshold = objective.searches_threshold and "score_threshold" not in pinned
-    thresholds = SCORE_GRID if searches_threshold else ()
-    return [bench.attempt(each, objective, thresholds) for each in progress(settings, "searching")]
+def above(matches: Matches, threshold: float) -> Array:
+    """Nearly what a run at this threshold gives: there, fewer candidates vote and compete."""
+    return matches.scores > np.float32(threshold)
 
 
-def try_voting(
-    bench: LabelledPools,
-    trials: Sequence[Trial],
-    objective: Objective,
-    progress: Progress,
-    grid: Sequence[float],
-) -> list[Trial]:
-    """Add box voting to each method's best setting."""
-    by_method = ([t for t in trials if t.options.method == method] for method in METHODS)
-    winners = [best_of(own, objective).options for own in by_method if own]
-    settings = [options.replace(box_voting=overlap) for options in winners for overlap in grid]
-    return [bench.attempt(each, objective) for each in progress(settings, "box voting")]
+def plateau(merits: Array) -> tuple[int, float]:
+    """The best place on a grid, with its neighbours, and that mean. Ties go to the middle."""
+    smooth = np.convolve(np.pad(merits, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    best = np.flatnonzero(smooth >= smooth.max() - 1e-9)
+    return int(best[len(best) // 2]), float(smooth.max())
 
 
-def best_of(trials: Iterable[Trial], objective: Objective) -> Trial:
-    """Of equals the first, which is the simplest."""
-    return max(trials, key=lambda trial: objective.merit(trial.value))
+def grids(base: Options, pinned: Mapping[str, Any] = {}) -> dict[str, list[Options]]:
+    """Each method over its grid, without voting. Hard NMS, the yardstick, is never pinned."""
+    settings = {}
+    for name, method in METHODS.items():
+        options = base.replace(method=name, box_voting=None, static=False)
+        is_pinned = method.is_soft and method.parameter in pinned
+        if not method.is_soft or pinned.get("method", name) == name:
+            values = [pinned[method.parameter]] if is_pinned else method.search_grid
+            settings[name] = [options.replace(**{method.parameter: value}) for value in values]
+    return settings
+
+
+def sweep(bench: Bench, base: Options, objective: Objective, progress: Progress) -> list[Trial]:
+    search = Search(bench, objective, np.ones((1, 1, len(bench.numbers))))
+    search.measure([each for grid in grids(base).values() for each in grid], progress, "searching")
+    return search.trials()

@@ -1,28 +1,40 @@
-"""Choosing settings on one part of the photos, and judging them on the other."""
+"""Choosing settings, and judging each choice on photos that took no part in it."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.evaluation.matching import match
+from onnxnms.evaluation.choosing import Choices, choose
+from onnxnms.evaluation.matching import gather
 from onnxnms.evaluation.objectives import OBJECTIVES, Objective, ObjectiveName, interval
 from onnxnms.evaluation.photos import Progress, check_some_object
 from onnxnms.evaluation.scoring import Result, score
-from onnxnms.evaluation.search import VOTING_GRID, LabelledPools, Trial, best_of, sweep, try_voting
+from onnxnms.evaluation.search import SCORE_GRID, Bench, Search, Trial
 from onnxnms.inference.settings import describe
+from onnxnms.spec.methods import DECAY_PARAMETERS
 from onnxnms.spec.options import Options
-from onnxnms.spec.records import Record
+from onnxnms.spec.records import Array, Record
 
+FOLDS = 5
 FEW_PHOTOS = 30  # a bootstrap of fewer gives too narrow an interval
+_RESAMPLES = 32  # of each subset, for the standard errors that the choice goes by
+
+Finding = Literal["gain", "no_gain", "too_few"]
 
 
 class TuningPlan(Record):
     objective: ObjectiveName = "ap"
-    holdout: float = Field(0.5, gt=0, lt=1)
+    holdout: float | None = Field(None, gt=0, lt=1)
     seed: int = Field(0, ge=0)
+
+    @property
+    def reported(self) -> list[ObjectiveName]:
+        searches_threshold = OBJECTIVES[self.objective].searches_threshold
+        return [self.objective] if searches_threshold else ["ap", "recall"]
 
 
 class Gain(NamedTuple):
@@ -32,96 +44,156 @@ class Gain(NamedTuple):
     low: float
     high: float
 
+    def merits(self, objective: Objective) -> "Gain":
+        """The same, turned so that higher is better."""
+        return Gain(objective.merit(self.value), *sorted(map(objective.merit, self[1:])))
+
 
 class Finalist(NamedTuple):
-    """The best setting of one kind, as it did on the photos that were held out."""
+    """The choice of one kind. Its figures are from photos that each choice had not seen."""
 
     result: Result
     value: float  # of the objective
     gains: dict[str, Gain]  # by objective; none for the yardstick itself
+    finding: Finding = "no_gain"
 
     def to_dict(self) -> dict[str, Any]:
         gains = {name: gain._asdict() for name, gain in self.gains.items()}
-        return self.result.to_dict() | {"value": self.value, "gains": gains}
+        return self.result.to_dict() | {
+            "value": self.value,
+            "gains": gains,
+            "finding": self.finding,
+        }
 
 
-def split(bench: LabelledPools, plan: TuningPlan) -> tuple[LabelledPools, LabelledPools]:
-    """The photos to choose on, and those held out."""
-    count = len(bench.pools)
+class Decision(NamedTuple):
+    finalists: list[Finalist]  # the chosen one first
+    value: float  # of the chosen settings, run on all the photos that judged
+    trials: list[Trial]
+    choosing: Bench
+    judging: Bench
+
+
+def decide(
+    bench: Bench, base: Options, plan: TuningPlan, pinned: Mapping[str, Any], progress: Progress
+) -> Decision:
+    objective, rng = OBJECTIVES[plan.objective], np.random.default_rng(plan.seed)
+    choosing, judging, blind = _divide(bench, plan, rng)
+    searches_threshold = objective.searches_threshold and "score_threshold" not in pinned
+    weights = _weights(len(choosing.numbers), blind, rng)
+    search = Search(choosing, objective, weights, SCORE_GRID if searches_threshold else ())
+    kinds = choose(search, base, pinned, progress)
+    finalists, resampled = _judge(judging, kinds, blind, plan, progress)
+
+    allowed = [row for row, kind in enumerate(kinds) if _is_as_pinned(kind[0], pinned)]
+    row = _winner(finalists, resampled, allowed, objective)
+    value = finalists[row].value
+    if len(set(kinds[row])) > 1:
+        value = objective.of(judging.matches(kinds[row][0]))
+    finalists.insert(0, finalists.pop(row))
+    return Decision(finalists, value, search.trials(), choosing, judging)
+
+
+def finding_of(gain: Gain, least: float, photos: int) -> Finding:
+    """`gain` is in merits, and less than `least` is not worth having."""
+    if photos < FEW_PHOTOS:
+        return "too_few"
+    if gain.low > 0:
+        return "gain"
+    return "no_gain" if gain.high <= least else "too_few"
+
+
+def photos_needed(gain: Gain, least: float, photos: int) -> int:
+    """With about this many, and a gain like this one, the interval would exclude 0 or `least`."""
+    room = max(gain.value, least - gain.value, 1e-9)
+    # An interval narrows with the root of the photos. Twice as many make it likely, not even odds.
+    count = max(2 * photos * ((gain.high - gain.low) / 2 / room) ** 2, 1.2 * photos, FEW_PHOTOS)
+    step = 10 ** (int(math.log10(count)) - 1)
+    return int(math.ceil(count / step) * step)
+
+
+def _divide(bench: Bench, plan: TuningPlan, rng: np.random.Generator) -> tuple[Bench, Bench, Array]:
+    """The photos to choose on, those that judge, and for each of these the subset without it."""
+    count = len(bench.numbers)
     if count < 2:
         raise OnnxNmsError("one picture cannot be split in two parts; give more labelled pictures")
-    held = min(max(round(count * plan.holdout), 1), count - 1)
-    order = np.random.default_rng(plan.seed).permutation(count).tolist()
-    parts = bench.part(order[held:]), bench.part(order[:held])
-    for part in parts:
-        check_some_object(part.labels, "one of the two parts")
-    if held < FEW_PHOTOS:
-        warn(f"only {held} pictures are held out, so the interval is not to be trusted")
-    return parts
+    order = rng.permutation(count)
+    choosing, judging, blind = bench, bench, 1 + order % FOLDS
+    if plan.holdout is not None:
+        held = min(max(round(count * plan.holdout), 1), count - 1)
+        choosing, judging = bench.part(order[held:].tolist()), bench.part(order[:held].tolist())
+        blind = np.zeros(held, int)
+        for part in (choosing, judging):
+            check_some_object(part.labels, "one of the two parts")
+    if len(blind) < FEW_PHOTOS:
+        warn(f"only {len(blind)} pictures judge the choice, so the interval is not to be trusted")
+    return choosing, judging, blind
 
 
-def search(
-    bench: LabelledPools,
-    base: Options,
+def _weights(count: int, blind: Array, rng: np.random.Generator) -> Array:
+    """For `Search`: all the photos to choose on, then all but each fold."""
+    subsets = [np.ones(count, bool), *(blind != fold for fold in range(1, blind.max() + 1))]
+    return np.array(
+        [[own, *rng.multinomial(own.sum(), own / own.sum(), _RESAMPLES)] for own in subsets],
+        np.float32,
+    )
+
+
+def _judge(
+    bench: Bench, kinds: Sequence[Choices], blind: Array, plan: TuningPlan, progress: Progress
+) -> tuple[list[Finalist], list[Array]]:
+    """Run each photo with the choice that had not seen it. Return the bootstrapped merits too."""
+    objective, results, values, samples = OBJECTIVES[plan.objective], [], [], []
+    for choices in progress(kinds, "judging"):
+        judged = [bench.run(n, choices[i]) for n, i in zip(bench.numbers, blind, strict=True)]
+        matches = gather(bench.labels, judged, len(bench.names))
+        guesses, label = [each.guesses for each in judged], _label(choices[0], objective)
+        results.append(score(bench.labels, guesses, bench.names, choices[0], label))
+        values.append({name: OBJECTIVES[name].of(matches) for name in plan.reported})
+        samples.append({n: OBJECTIVES[n].resampled(matches, plan.seed) for n in plan.reported})
+
+    yardstick, finalists = Finalist(results[-1], values[-1][plan.objective], {}), []
+    for result, value, sample in zip(results[:-1], values, samples, strict=False):
+        gains: dict[str, Gain] = {
+            name: Gain(value[name] - values[-1][name], *interval(sample[name] - samples[-1][name]))
+            for name in plan.reported
+        }
+        least = objective.least_gain(yardstick.value)
+        finding = finding_of(gains[plan.objective].merits(objective), least, len(blind))
+        finalists.append(Finalist(result, value[plan.objective], gains, finding))
+    return [*finalists, yardstick], [objective.merit(each[plan.objective]) for each in samples]
+
+
+def _winner(
+    finalists: Sequence[Finalist],
+    resampled: Sequence[Array],
+    allowed: list[int],
     objective: Objective,
-    progress: Progress,
-    pinned: Mapping[str, Any],
-) -> list[Trial]:
-    trials = sweep(bench, base, objective, progress, pinned)
-    grid: Sequence[float] = () if objective.is_error else VOTING_GRID
-    if "box_voting" in pinned:
-        grid = [pinned["box_voting"]] if pinned["box_voting"] else []
-    return trials + try_voting(bench, trials, objective, progress, grid)
+) -> int:
+    """The first that may gain, unless the next clearly beats it. If none may, the plainest."""
+    # A gain is usual in AP and recall, so only there does it get the benefit of the doubt.
+    enough = ("gain",) if objective.searches_threshold else ("gain", "too_few")
+    hopeful = [row for row in allowed if finalists[row].finding in enough]
+    if len(hopeful) > 1 and finalists[hopeful[1]].finding == "gain":
+        low, _ = interval(resampled[hopeful[1]] - resampled[hopeful[0]])
+        return hopeful[low > 0]
+    if hopeful:
+        return hopeful[0]
+    if allowed[-1] == len(finalists) - 1:
+        return allowed[-1]
+    return max(allowed, key=lambda row: resampled[row].mean())
 
 
-def best_of_each_kind(
-    trials: Sequence[Trial], objective: Objective, voting_is_pinned: bool
-) -> tuple[list[Options], Options]:
-    """Soft-NMS and hard NMS with voting, the better first; and plain hard NMS."""
-    hard = [trial for trial in trials if not trial.options.is_soft]
-    soft = [
-        trial
-        for trial in trials
-        if trial.options.is_soft and (trial.options.box_voting or not voting_is_pinned)
-    ]
-    plain = best_of((trial for trial in hard if not trial.options.box_voting), objective)
-    kinds = ([trial for trial in hard if trial.options.box_voting], soft)
-    rivals = [best_of(kind, objective) for kind in kinds if kind]
-    ranked = sorted([plain, *rivals], key=lambda trial: -objective.merit(trial.value))
-    return [trial.options for trial in ranked], plain.options
+def _is_as_pinned(options: Options, pinned: Mapping[str, Any]) -> bool:
+    read = pinned.keys() & {"method", "box_voting", *DECAY_PARAMETERS}
+    read -= set(DECAY_PARAMETERS) - {options.decay_parameter}
+    return all(getattr(options, name) == pinned[name] for name in read)
 
 
-def judge(
-    bench: LabelledPools,
-    settings: Sequence[Options],
-    yardstick: Options,
-    plan: TuningPlan,
-    progress: Progress,
-) -> list[Finalist]:
-    """Score each setting, and bootstrap its gain over the yardstick on the same samples."""
-    objective = OBJECTIVES[plan.objective]
-    names: list[ObjectiveName] = ["ap", "recall"]
+def _label(options: Options, objective: Objective) -> str:
+    label = describe(options)
     if objective.searches_threshold:
-        names = [plan.objective]
-    results, values, samples = [], [], []
-    for options in progress(settings, "held out"):
-        guesses = bench.guesses(options)
-        matches = match(bench.labels, guesses, len(bench.names))
-        label = describe(options)
-        if objective.searches_threshold:
-            label += f", score {options.score_threshold:g}"
-        results.append(score(bench.labels, guesses, bench.names, options, label, matches))
-        values.append({name: OBJECTIVES[name].of(matches) for name in names})
-        samples.append({name: OBJECTIVES[name].resampled(matches, plan.seed) for name in names})
-    base = settings.index(yardstick)
-
-    def gain(row: int, name: ObjectiveName) -> Gain:
-        spread = interval(samples[row][name] - samples[base][name])
-        return Gain(values[row][name] - values[base][name], *spread)
-
-    return [
-        Finalist(
-            result, values[row][plan.objective], {n: gain(row, n) for n in names if row != base}
-        )
-        for row, result in enumerate(results)
-    ]
+        label += f", score {options.score_threshold:g}"
+    if count := len(options.class_thresholds or ()):
+        label += f", {count} class threshold{'s' * (count > 1)}"
+    return label

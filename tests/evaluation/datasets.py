@@ -44,7 +44,7 @@ def _objects(instances):
 
 
 def write_yolo(folder, instances):
-    folder.mkdir()
+    folder.mkdir(parents=True, exist_ok=True)
     for image, objects in _objects(instances):
         width, height = image["width"], image["height"]
         lines = [
@@ -57,7 +57,7 @@ def write_yolo(folder, instances):
 
 
 def write_voc(folder, instances):
-    folder.mkdir()
+    folder.mkdir(parents=True, exist_ok=True)
     for image, objects in _objects(instances):
         size = f"<size><width>{image['width']}</width><height>{image['height']}</height></size>"
         parts = [
@@ -68,3 +68,21 @@ def write_voc(folder, instances):
         text = "\n".join(["<annotation>", size, *parts, "</annotation>\n"])
         (folder / f"{Path(image['file_name']).stem}.xml").write_text(text, encoding="utf-8")
     return folder
+
+
+def write_cvat(path, subsets):
+    """`subsets` holds the instances of each split, or under None those of a task."""
+    categories = next(iter(subsets.values()))["categories"]
+    labels = "".join(f"<label><name>{each['name']}</name></label>" for each in categories)
+    lines = [f"<annotations><meta><task><labels>{labels}</labels></task></meta>"]
+    for subset, instances in subsets.items():
+        for image, objects in _objects(instances):
+            size = f'width="{image["width"]}" height="{image["height"]}"'
+            in_subset = f'subset="{subset}"' if subset else ""
+            lines.append(f'<image name="{image["file_name"]}" {size} {in_subset}>')
+            lines += [
+                f'<box label="{name}" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>'
+                for _, name, (x, y, w, h) in objects
+            ]
+            lines.append("</image>")
+    path.write_text("\n".join([*lines, "</annotations>"]), encoding="utf-8")

@@ -31,6 +31,7 @@ def test_yolox_nano_scores_its_known_figures():
     assert [hard.ap, hard.ap50, hard.ar100] == pytest.approx([0.279, 0.434, 0.397], abs=0.005)
 
 
+@pytest.mark.filterwarnings("ignore:classes are matched by order")
 @pytest.mark.parametrize("write", [write_yolo, write_voc])
 def test_the_same_labels_score_the_same_in_every_format(evaluation, scenes, tmp_path, write):
     folder = write(tmp_path / "labels", json.loads(scenes.read_text()))
@@ -104,18 +105,22 @@ def test_unusable_pictures_are_left_out_with_their_labels(scenes, tmp_path):
         onnxnms.evaluate(DEMO, data=labels)
 
 
-def test_the_report_holds_plots_and_plain_names(run_cli, tmp_path):
+def test_the_report_holds_warnings_pictures_plots_and_plain_names(run_cli, tmp_path):
     pytest.importorskip("matplotlib")
-    odd = "<script>$\\oops$ 円"
+    odd = "<script>$\\oops$ \x1b[1m\u202e円"
     instances = json.loads(DEMO.with_suffix(".json").read_text())
     instances["categories"][0]["name"] = odd
+    instances["images"].append({"id": 99, "file_name": "gone.png"})
     (tmp_path / "names.txt").write_text(f"{odd}\nsquare\ntriangle\n", encoding="utf-8")
     labels = ("--data", write_json(tmp_path / "labels.json", instances), "--images", DEMO.parent)
     flags = ("--class-names", tmp_path / "names.txt", "--report", tmp_path / "report.html")
     result = run_cli("eval", DEMO, *labels, *flags, "--details")
-    assert (result.exit_code, result.stderr) == (0, "")
+    assert (result.exit_code, result.stderr.count("warning")) == (0, 1)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "&lt;script&gt;$\\oops$ 円" in page
+    assert "&lt;script&gt;$\\oops$ \\x1b[1m\\u202e円" in page
+    assert page.replace("\n", "").isprintable()
+    assert "<li>1 of 2 pictures are left out" in page
+    assert "<figcaption>hard, t 0.5: 5 of 6 found, 0 false" in page
     assert "<script>" not in page
     assert "data:image/png" in page
 
@@ -123,6 +128,18 @@ def test_the_report_holds_plots_and_plain_names(run_cli, tmp_path):
     assert (refused.exit_code, "no class for" in refused.stderr) == (2, True)
     refused = run_cli("eval", DEMO, *labels, "--classes", "circle,square")
     assert (refused.exit_code, "no category 'circle'" in refused.stderr) == (2, True)
+
+
+def test_classes_that_are_not_listed_take_no_rows(scenes, tmp_path):
+    instances = json.loads(scenes.read_text())
+    instances["categories"] = instances["categories"][:1]
+    instances["annotations"] = [a for a in instances["annotations"] if a["category_id"] == 1]
+    given = {"data": write_json(tmp_path / "circles.json", instances), "max_detections": 3}
+    given["images"] = scenes.parent / "images"
+    evaluation = onnxnms.evaluate(DEMO, **given)
+    expected = onnxnms.evaluate(DEMO, **given | {"data": scenes}, classes="circle")
+    assert figures(evaluation.results[0]) == figures(expected.results[0])
+    assert evaluation.origin.endswith("Scored: 1 of the model's 3 classes (circle)")
 
 
 def test_a_missing_extra_is_named(run_cli, scenes, monkeypatch):

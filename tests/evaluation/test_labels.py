@@ -7,6 +7,8 @@ import pytest
 from onnxnms import OnnxNmsError, OnnxNmsWarning
 from onnxnms.evaluation.labels import Dataset, Labels, Sample, match_classes, read_dataset
 from onnxnms.evaluation.labels.dataset import Label
+from onnxnms.spec.class_names import as_text
+from onnxnms.spec.request import Request
 
 BOX = [10, 20, 30, 60]  # in a picture 100 wide and 200 high
 YOLO = "1 0.2 0.2 0.2 0.2\n"
@@ -62,6 +64,7 @@ def test_each_format_gives_the_same_label(read, tmp_path, suffix, text, as_windo
         ("1.0\t0.2  0.2 2e-1 0.2 ", 0),
         ("1 0.1 0.1 0.3 0.1 0.2 0.3", 0),  # an outline
         ("1 0.2 0.2 0.2 0.2 0.9 0.9 2", 0),  # a keypoint
+        ("1 0.2 0.2 0.2 0.2 0.9 0.9 2 0 0 0", 0),  # two, which are as many numbers as an outline
         ("1 0.2 0.2 0.2 0.2 0.9 0.9 0.8 0.8", 2),  # two without visibility
     ],
 )
@@ -69,6 +72,45 @@ def test_other_yolo_lines_give_their_box(read, tmp_path, line, keypoint_count):
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels" / "classes.txt").write_text("cat\ndog\n\n")
     assert only_label(read(".txt", line, keypoint_count=keypoint_count)) == (BOX, "dog")
+
+
+def test_keypoints_without_visibility_are_told_from_outlines(read, tmp_path):
+    def first_box(text):
+        return read(".txt", text).samples[0].labels.boxes[0].round(6).tolist()
+
+    assert first_box("0 .6 .5 .1 .2 .58 .45 .62 .55") == [0.55, 0.4, 0.65, 0.6]
+    assert first_box("0 .4 .4 .5 .4 .5 .5 .4 .5\n0 .8 .8 .9 .8 .9 .9 .8 .9") == [0.4, 0.4, 0.5, 0.5]
+    either = "0 .4 .4 .5 .4 .5 .5 .4 .5"
+    with pytest.warns(OnnxNmsWarning, match="read as outlines.*kpt_shape: .2, 2."):
+        assert first_box(either) == [0.4, 0.4, 0.5, 0.5]
+    (tmp_path / "pose.yaml").write_text("names: [cat]\nkpt_shape: [2, 2]")
+    assert first_box(either) == [0.15, 0.2, 0.65, 0.6]
+    with pytest.raises(OnnxNmsError, match="by kpt_shape a box and its keypoints are 8"):
+        first_box(f"{either} .1 .1")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        '<box label="dog" xtl="0" ytl="30" xbr="40" ybr="50" rotation="90"/>',
+        '<polygon label="dog" points="10,20;30,25;15,60"/>',
+        '<ellipse label="dog" cx="20" cy="40" rx="10" ry="20"/>',
+        '<mask label="dog" left="10" top="20" width="20" height="40"/>',
+    ],
+)
+def test_cvats_shapes_give_the_box_around_them(tmp_path, shape):
+    (tmp_path / "a.png").touch()
+    path = tmp_path / "annotations.xml"
+    path.write_text(f'<annotations><image name="a.png">{shape}</image></annotations>')
+    assert only_label(read_dataset(path, None)) == (BOX, "dog")
+    path.write_text(f"<annotations><track>{shape}</track></annotations>")
+    with pytest.raises(OnnxNmsError, match="CVAT for images"):
+        read_dataset(path, None)
+
+
+@pytest.mark.parametrize("names", [("cat",), ("a, b", 'say "no"', "円")])
+def test_class_names_can_be_one_text(names):
+    assert Request.from_keywords({"class_names": as_text(names)}).class_names == names
 
 
 @pytest.mark.parametrize(
@@ -127,11 +169,14 @@ def labelled(names, used=(0, 1), **more):
         (labelled(None), ("cat", "dog"), None, [0, 1]),
         (labelled(("dog",), [0]), ("cat", "dog"), None, [-1, 0]),
         (labelled(("cat", "cat", "dog"), [1, 2]), ("cat", "dog"), None, [1, 2]),
+        (labelled(("pets", "cat", "dog"), [1, 2], starts_with_parent=True), None, None, [1, 2]),
         (labelled(("bird", "dog")), ("cat", "dog"), [1], [-1, 1]),
     ],
 )
-def test_classes_go_by_name_or_else_by_order(dataset, class_names, chosen, expected):
+def test_classes_go_by_name_or_else_by_order(dataset, class_names, chosen, expected, recwarn):
     assert np.array_equal(match_classes(dataset, class_names, 2, chosen)[0], expected)
+    is_by_name = dataset.names and class_names and "class0" not in class_names
+    assert ["by order" in str(each.message) for each in recwarn] == [True] * (not is_by_name)
 
 
 @pytest.mark.parametrize(

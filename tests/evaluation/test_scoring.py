@@ -1,4 +1,4 @@
-"""Our own matching, which `tune` searches and resamples with, against faster-coco-eval."""
+"""Our own matching, which `tune` searches and resamples with, against other implementations."""
 
 import numpy as np
 import pytest
@@ -43,6 +43,110 @@ def test_weighted_figures_equal_the_librarys_on_repeated_photos(seed):
         result = score(*zip(*drawn, strict=True), NAMES, Options())
         assert result.ap > 0.01
         assert (ap[row], recall[row]) == pytest.approx((result.ap, result.ar100), abs=1e-9)
+
+
+def as_coco(labels, guesses):
+    def rows(photo, own):
+        boxes = np.hstack([own.boxes[:, :2], own.boxes[:, 2:] - own.boxes[:, :2]]).tolist()
+        pairs = zip(own.categories.tolist(), boxes, strict=True)
+        return [{"image_id": photo, "category_id": each, "bbox": box} for each, box in pairs]
+
+    truth, found = [], []
+    for photo, (own, guessed) in enumerate(zip(labels, guesses, strict=True)):
+        # COCO ignores a label whose area is out of range, which is how a difficult one is given.
+        for row, crowd, ignored in zip(rows(photo, own), own.crowds, own.ignored, strict=True):
+            area = -1 if ignored else 1
+            truth.append(row | {"id": len(truth) + 1, "iscrowd": int(crowd), "area": area})
+        found += [
+            r | {"score": s} for r, s in zip(rows(photo, guessed), guessed.scores, strict=True)
+        ]
+    lists = {"images": range(len(labels)), "categories": range(len(NAMES))}
+    return {k: [{"id": i} for i in ids] for k, ids in lists.items()} | {"annotations": truth}, found
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_ap_is_that_of_pycocotools(seed):
+    truth = pytest.importorskip("pycocotools.coco").COCO()
+    rng = np.random.default_rng(seed)
+    labels, guesses = zip(*(crowded_photo(rng) for _ in range(12)), strict=True)
+    assert any(x.crowds.any() for x in labels) & any((x.ignored > x.crowds).any() for x in labels)
+    instances, found = as_coco(labels, guesses)
+    truth.dataset = instances | {"info": {}}
+    truth.createIndex()
+    evaluator = pytest.importorskip("pycocotools.cocoeval").COCOeval(
+        truth, truth.loadRes(found), "bbox"
+    )
+    evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
+    result = score(labels, guesses, NAMES, Options())
+    figures = [result.ap, result.ap50, result.ap75, result.ar100]
+    assert figures == pytest.approx(evaluator.stats[[0, 1, 2, 8]].tolist(), abs=1e-9)
+
+
+def devkit_ap(labels, guesses, category):
+    """One detection at a time, by the rule of VOCevaldet.m. False ones in a crowd are dropped."""
+
+    def area(box):
+        return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+    def shared(a, b):
+        return area([*np.maximum(a[:2], b[:2]), *np.minimum(a[2:], b[2:])])
+
+    rows = [
+        (-score, photo, box)
+        for photo, own in enumerate(guesses)
+        for kind, box, score in zip(*own, strict=True)
+        if kind == category
+    ]
+    taken, verdicts = set(), []
+    for _, photo, box in sorted(rows, key=lambda row: row[0]):
+        own, best, nearest, in_crowd = labels[photo], -1, None, False
+        for index in np.flatnonzero(own.categories == category):
+            common = shared(box, own.boxes[index])
+            if own.crowds[index]:
+                in_crowd |= common >= area(box) / 2
+            elif (iou := common / (area(box) + area(own.boxes[index]) - common)) > best:
+                best, nearest = iou, index
+        if best >= 0.5 and own.ignored[nearest]:
+            continue
+        if best >= 0.5 and (photo, nearest) not in taken:
+            taken.add((photo, nearest))
+            verdicts.append(True)
+        elif not in_crowd:
+            verdicts.append(False)
+    precision = np.cumsum(verdicts) / np.arange(1, len(verdicts) + 1)
+    objects = sum(((own.categories == category) & ~own.ignored).sum() for own in labels)
+    return sum(precision[place:].max() for place in np.flatnonzero(verdicts)) / objects
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_voc_ap_follows_the_devkits_rule(seed):
+    rng = np.random.default_rng(seed)
+    labels, guesses = zip(*(crowded_photo(rng) for _ in range(12)), strict=True)
+    expected = np.mean([devkit_ap(labels, guesses, category) for category in range(3)])
+    assert score(labels, guesses, NAMES, Options()).voc_ap == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_second_hit_on_a_difficult_object_is_ignored_in_voc_ap_alone():
+    hard, easy = [0, 0, 10, 10], [20, 0, 30, 10]
+    labels = [Labels.of([Label(0, hard, is_difficult=True), Label(0, easy)])]
+    guesses = [Guesses(np.zeros(3, int), np.array([hard, hard, easy]), np.array([0.9, 0.8, 0.7]))]
+    result = score(labels, guesses, NAMES, Options())
+    assert (result.voc_ap, result.ap50) == pytest.approx((1, 0.5))
+
+
+def test_overlapping_objects_have_figures_of_their_own():
+    front, behind, alone, nothing = ([x, 0, x + 10, 10] for x in (0, 5, 40, 60))
+    labels = [
+        Labels.of([Label(0, front), Label(0, behind), Label(0, alone), Label(1, alone)]),
+        Labels.of([Label(0, alone)]),
+    ]
+    guesses = [
+        Guesses(np.zeros(3, int), np.array([alone, nothing, front]), np.array([0.9, 0.8, 0.7])),
+        Guesses(np.zeros(1, int), np.array([nothing]), np.array([0.95])),
+    ]
+    figures = score(labels, guesses, NAMES, Options()).overlapping
+    assert figures == pytest.approx((2, 0.5 * 51 / 101, 0.5))
+    assert score(labels[1:], guesses[1:], NAMES, Options()).overlapping is None
 
 
 def test_figures_of_a_case_worked_out_on_paper():

@@ -1,7 +1,6 @@
 import html
 import json
 import shlex
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,38 +8,37 @@ import pytest
 
 import onnxnms
 from onnxnms import OnnxNmsError
-from onnxnms.evaluation.tuning import Gain
 from tests.evaluation.datasets import write_json
 from tests.hosts import DEMO, metadata
 
 pytest.importorskip("faster_coco_eval")
+NAMES = ["circle", "square", "three, sided"]
 
 
 @pytest.fixture(scope="module")
 def tuning(scenes, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tuned")
-    return onnxnms.tune(DEMO, data=scenes, output=folder / "tuned.onnx", report=folder / "r.html")
+    """Of a patched file with a form of its own, on labels that list two of its three classes."""
+    folder, instances = tmp_path_factory.mktemp("tuned"), json.loads(scenes.read_text())
+    instances["categories"] = instances["categories"][:2]
+    instances["annotations"] = [a for a in instances["annotations"] if a["category_id"] < 3]
+    onnx.save(onnxnms.patch(DEMO, frame="rgb", batch_size=1), folder / "patched.onnx")
+    return onnxnms.tune(
+        folder / "patched.onnx",
+        data=write_json(folder / "labels.json", instances),
+        images=scenes.parent / "images",
+        class_names=NAMES,
+        preprocessing={"pad_value": 200},
+        output=folder / "tuned.onnx",
+        report=folder / "r.html",
+    )
 
 
-@pytest.fixture(scope="module")
-def parts(scenes, tmp_path_factory):
-    """The labels of the photos that are held out, and of the others, each as a file."""
-    instances, folder = json.loads(scenes.read_text()), tmp_path_factory.mktemp("parts")
-    files = []
-    for index, ids in enumerate(np.random.default_rng(0).permutation(60).reshape(2, 30) + 1):
-        part = instances | {
-            "images": [each for each in instances["images"] if each["id"] in ids],
-            "annotations": [each for each in instances["annotations"] if each["image_id"] in ids],
-        }
-        data = write_json(folder / f"{index}.json", part)
-        files.append({"data": data, "images": scenes.parent / "images"})
-    return files
-
-
-def test_the_written_model_scores_what_tune_found_on_each_part(tuning, parts):
-    held_out, chosen_on = (onnxnms.evaluate(tuning.path, **part).results[0] for part in parts)
-    assert held_out.ap == pytest.approx(tuning.finalists[0].result.ap, abs=1e-4)
-    assert chosen_on.ap == pytest.approx(max(trial.value for trial in tuning.trials), abs=1e-4)
+def test_the_written_model_needs_no_flag_to_score_what_tune_said(tuning, scenes):
+    labels = tuning.path.with_name("labels.json")
+    result = onnxnms.evaluate(tuning.path, data=labels, images=scenes.parent / "images").results[0]
+    assert result.ap == pytest.approx(tuning.value, abs=1e-4)
+    assert (result.label, tuning.images) == (tuning.finalists[0].result.label, (60, 60))
+    assert result.options.is_soft != tuning.hard_is_as_good
 
 
 def test_the_yardstick_is_the_best_plain_hard_nms(tuning):
@@ -54,50 +52,41 @@ def test_the_yardstick_is_the_best_plain_hard_nms(tuning):
 
 def test_the_printed_command_writes_the_same_model(tuning, run_cli, tmp_path):
     assert run_cli(*shlex.split(tuning.command)[1:], "-o", tmp_path / "again.onnx").exit_code == 0
-    assert metadata(onnx.load(tmp_path / "again.onnx")) == metadata(onnx.load(tuning.path))
+    written = onnx.load(tuning.path)
+    assert metadata(onnx.load(tmp_path / "again.onnx")) == metadata(written)
+    manifest = json.loads(metadata(written)["onnxnms"])
+    assert (manifest["layout"]["class_names"], manifest["image"]["shape"][0]) == (NAMES, 1)
+    assert (manifest["preprocessing"]["pad_value"], manifest["options"]["frame"]) == (200, "rgb")
+    assert "--classes circle,square" in tuning.command
     report = tuning.path.with_name("r.html").read_text(encoding="utf-8")
     assert html.escape(tuning.command) in report
 
 
-@pytest.mark.parametrize(
-    ("objective", "low", "high", "as_good"),
-    [
-        ("ap", -0.001, 0.02, True),
-        ("ap", 0.001, 0.02, False),
-        ("count", 0.1, 0.2, True),
-        ("count", -0.2, -0.1, False),
-    ],
-)
-def test_hard_is_as_good_unless_the_interval_shows_a_gain(tuning, objective, low, high, as_good):
-    soft = tuning.soft._replace(gains={objective: Gain((low + high) / 2, low, high)})
-    verdict = replace(tuning, objective=objective, finalists=[soft, tuning.hard]).verdict()
-    assert verdict[0].startswith("Hard NMS is as good") == as_good
-
-
-def test_the_count_error_is_that_of_the_chosen_settings(run_cli, scenes, parts):
-    flags = ("--objective", "count", "--method", "linear", "--json")
+def test_the_count_error_is_that_of_the_chosen_settings_on_the_photos_held_out(run_cli, scenes):
+    flags = ("--objective", "count", "--method", "linear", "--holdout", 0.5, "--json")
     report = json.loads(run_cli("tune", DEMO, "--data", scenes, *flags).stdout)
     assert {trial["method"] for trial in report["trials"]} == {"hard", "linear"}
     assert len({trial["score_threshold"] for trial in report["trials"]}) > 1
+    assert report["images"] == {"chosen_on": 30, "held_out": 30}
     detector, errors = onnxnms.Detector(DEMO, **report["best"]), []
-    instances = json.loads(parts[0]["data"].read_text())
-    for image in instances["images"]:
-        true = [
-            a["category_id"] - 1 for a in instances["annotations"] if a["image_id"] == image["id"]
-        ]
-        found = detector(parts[0]["images"] / image["file_name"]).classes
+    instances = json.loads(scenes.read_text())
+    for number in np.random.default_rng(0).permutation(60)[:30] + 1:
+        true = [a["category_id"] - 1 for a in instances["annotations"] if a["image_id"] == number]
+        found = detector(scenes.parent / "images" / f"{number:03}.png").classes
         errors.append(
             np.abs(np.bincount(true, minlength=3) - np.bincount(found, minlength=3)).sum()
         )
-    assert report["results"][0]["value"] == pytest.approx(np.mean(errors))
+    assert report["results"][0]["value"] == report["value"] == pytest.approx(np.mean(errors))
 
 
-def test_given_settings_are_not_searched(run_cli, scenes):
-    flags = ("--objective", "f1", "--method", "gaussian", "--sigma", 0.45, "--box-voting", 0.85)
-    result = run_cli("tune", DEMO, "--data", scenes, *flags, "--score-threshold", 0.33)
+def test_given_settings_are_not_searched_and_are_all_kept(run_cli, scenes):
+    given = "--method gaussian --sigma 0.45 --score-threshold 0.33 --max-detections 300 "
+    given += "--box-voting 0.85 --class-thresholds square=0.2"
+    result = run_cli("tune", DEMO, "--data", scenes, "--objective", "f1", *given.split())
     assert result.stderr == ""
-    assert "14 settings tried for F1 on 30 pictures" in result.stdout
-    assert "gaussian, sigma 0.45, voting 0.85, score 0.33" in result.stdout
+    assert "tried for F1 on 60 pictures" in result.stdout
+    assert f"demo.onnx {given}\n" in result.stdout
+    assert "objects that overlap their class" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,17 @@
-"""Class names, and which of the labels' categories each of a model's classes is."""
+"""Which of the labels' categories each of a model's classes is."""
 
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from onnxnms.errors import OnnxNmsError
+from onnxnms.errors import OnnxNmsError, listed, notify
 from onnxnms.evaluation.labels.dataset import Dataset
-from onnxnms.spec.class_names import read_class_names
 from onnxnms.spec.records import Array
 
-NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 NO_CATEGORY = -1
-_GIVE_NAMES = "give the model's classes in order with class_names (--class-names FILE)"
-
-
-def find_class_names(folder: Path) -> tuple[str, ...] | None:
-    """The names in a folder of labels, or in the dataset's folder above it."""
-    folder = folder.absolute()
-    depth = 2 if "labels" in folder.parts[-2:] else 1  # labels/val and valid/labels
-    for place in (folder, *folder.parents[:depth]):
-        present = {path.name.lower(): path for path in place.glob("*.*")}
-        for name in NAME_FILES:
-            if name in present:
-                return read_class_names(present[name])
-    return None
+_GIVE_NAMES = "give the model's classes in order with class_names (--class-names coco|voc|FILE)"
 
 
 def match_classes(
@@ -45,7 +30,8 @@ def match_classes(
     if class_names and dataset.names and _are_words(class_names) and _are_words(dataset.names):
         categories = _by_name(class_names, dataset.names, set() if chosen else labelled)
     else:
-        categories = _by_order(dataset, class_count, max(labelled, default=0))
+        categories = _by_order(dataset, class_count, labelled)
+        _say_by_order(dataset.names, class_names, categories)
     if chosen:
         categories[~np.isin(np.arange(class_count), list(chosen))] = NO_CATEGORY
     if (categories == NO_CATEGORY).all():
@@ -57,14 +43,14 @@ def _by_name(class_names: Sequence[str], names: Sequence[str], needed: set[int])
     positions: dict[str, int] = {}
     for index, name in enumerate(names):
         # Roboflow lists an unused parent category, often under its child's name.
-        earlier = positions.setdefault(_folded(name), index)
+        earlier = positions.setdefault(folded(name), index)
         if index in needed and earlier != index:
             if earlier in needed:
                 raise OnnxNmsError(f"two categories are named {name!r}; merge or rename them")
-            positions[_folded(name)] = index
-    categories = np.array([positions.get(_folded(name), NO_CATEGORY) for name in class_names])
+            positions[folded(name)] = index
+    categories = np.array([positions.get(folded(name), NO_CATEGORY) for name in class_names])
     if missing := [names[index] for index in sorted(needed - set(categories.tolist()))]:
-        spare = [name for name in class_names if _folded(name) not in positions]
+        spare = [name for name in class_names if folded(name) not in positions]
         close = difflib.get_close_matches(missing[0], spare, n=1)
         raise OnnxNmsError(
             f"the labels have {len(missing)} categories that the model has no class for "
@@ -75,8 +61,10 @@ def _by_name(class_names: Sequence[str], names: Sequence[str], needed: set[int])
     return categories
 
 
-def _by_order(dataset: Dataset, class_count: int, highest: int) -> Array:
-    count = len(dataset.names) if dataset.names else max(class_count, highest + 1)
+def _by_order(dataset: Dataset, class_count: int, labelled: set[int]) -> Array:
+    count = len(dataset.names) if dataset.names else max(class_count, max(labelled, default=0) + 1)
+    if dataset.starts_with_parent and 0 not in labelled and count == class_count + 1:
+        return np.arange(1, count)
     if count != class_count:
         raise OnnxNmsError(
             f"the model has {class_count} classes and the labels {count}, and there are no names "
@@ -87,12 +75,26 @@ def _by_order(dataset: Dataset, class_count: int, highest: int) -> Array:
     return np.arange(count)
 
 
+def _say_by_order(
+    names: Sequence[str] | None, class_names: Sequence[str] | None, categories: Array
+) -> None:
+    if names and _are_words(names):
+        cause, remedy = "the model has no names", _GIVE_NAMES
+        pairs = [f"{index} is {names[category]!r}" for index, category in enumerate(categories)]
+    else:
+        cause, remedy = "the labels have no names", "put a classes.txt or data.yaml beside them"
+        pairs = [f"{index} is {name!r}" for index, name in enumerate(class_names or ())]
+    examples = f" ({listed(pairs, 3)})" if pairs else ""
+    notify(f"classes are matched by order{examples}, since {cause}; if that is wrong, {remedy}")
+
+
 def _are_words(names: Sequence[str]) -> bool:
     """Exporters fill in "0" or "class0" where they know no name."""
-    return not all(re.fullmatch(r"(class ?)?\d+", _folded(name)) for name in names)
+    return not all(re.fullmatch(r"(class ?)?\d+", folded(name)) for name in names)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """A name without the differences that mean nothing."""
     return " ".join(re.sub("[_-]", " ", name).casefold().split())
 
 

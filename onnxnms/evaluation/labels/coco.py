@@ -1,9 +1,8 @@
 """COCO's instances file."""
 
 import json
-import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import pydantic
 
 from onnxnms.errors import OnnxNmsError
 from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample
+from onnxnms.evaluation.labels.paths import find_pictures
 from onnxnms.files import read_bytes
 from onnxnms.spec.records import Record
 
@@ -31,6 +31,7 @@ class _Image(_Entry):
 class _Category(_Entry):
     id: int
     name: str | None = None
+    supercategory: object = None
 
 
 class _Annotation(_Entry):
@@ -46,7 +47,8 @@ class _Instances(_Entry):
     annotations: list[_Annotation] = []
 
 
-def read_coco(path: Path, pictures: Path) -> Dataset:
+def read_coco(path: Path, folders: Sequence[Path]) -> Dataset:
+    """The pictures are in one of `folders`. With none, their paths stay as they are written."""
     instances = _parse(path)
     categories = sorted(instances.categories, key=lambda category: category.id)
     _check_unique(path, "categories have the id", (category.id for category in categories))
@@ -64,17 +66,19 @@ def read_coco(path: Path, pictures: Path) -> Dataset:
         labels[str(each.image_id)].append(
             Label(positions[each.category_id], box, bool(each.iscrowd))
         )
+    pictures = find_pictures([image.file_name for image in instances.images], folders, path)
     samples = [
         Sample(
-            _find(pictures, image.file_name),
+            picture,
             Labels.of(labels[str(image.id)]),
             (image.height, image.width) if image.height and image.width else None,
             image.id,
         )
-        for image in instances.images
+        for image, picture in zip(instances.images, pictures, strict=True)
     ]
     names = tuple(category.name or str(category.id) for category in categories)
-    return Dataset(samples, names, category_ids=tuple(positions))
+    has_parent = len(names) > 1 and all(each.supercategory == names[0] for each in categories[1:])
+    return Dataset(samples, names, category_ids=tuple(positions), starts_with_parent=has_parent)
 
 
 def _parse(path: Path) -> _Instances:
@@ -93,10 +97,3 @@ def _check_unique(path: Path, what: str, values: Iterable[object]) -> None:
     for value, count in Counter(values).most_common(1):
         if count > 1:
             raise OnnxNmsError(f"{path}: {count} {what} {value}; give each its own")
-
-
-def _find(pictures: Path, file_name: str) -> Path:
-    """Tools write the path that a picture had on their machine, so its name alone is tried too."""
-    written = pictures / file_name.replace("\\", "/")
-    is_there = os.path.exists(written)  # noqa: PTH110, since Path.exists raises for a long name
-    return written if is_there else pictures / written.name

@@ -48,6 +48,9 @@ class Dataset(NamedTuple):
     is_ordered: bool = True  # false where the categories' order means nothing
     in_fractions: bool = False  # of each photo's size, and not in pixels
     category_ids: tuple[int, ...] = ()  # COCO's
+    starts_with_parent: bool = False  # the first category only groups the others
+    split: str | None = None  # the one that was taken
+    origin: str = ""  # where the labels and their names are from, in words
 
     def labels_of(self, sample: Sample, photo_size: tuple[int, int]) -> Labels:
         """A sample's labels in the pixels of its photo."""

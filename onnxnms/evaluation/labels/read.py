@@ -1,78 +1,113 @@
-"""Telling which format labels are in, and pairing them with their pictures."""
+"""From what a caller names to the labelled pictures of one split."""
 
-from collections.abc import Sequence
+import os
 from pathlib import Path
 
-from onnxnms.errors import OnnxNmsError, warn
-from onnxnms.evaluation.labels.classes import NAME_FILES, find_class_names
+from onnxnms.errors import OnnxNmsError, listed, warn
 from onnxnms.evaluation.labels.coco import read_coco
+from onnxnms.evaluation.labels.cvat import read_cvat
 from onnxnms.evaluation.labels.dataset import Dataset
+from onnxnms.evaluation.labels.folders import Pairs, pair_folders, pair_image_set, pair_listed
+from onnxnms.evaluation.labels.names import describe_labels, is_yaml
+from onnxnms.evaluation.labels.paths import (
+    LABEL_FOLDERS,
+    child,
+    exists,
+    labels_beside,
+    pictures_beside,
+)
+from onnxnms.evaluation.labels.splits import (
+    UNSPLIT,
+    Source,
+    choose_split,
+    find_splits,
+    split_of_file,
+)
 from onnxnms.evaluation.labels.voc import read_voc
 from onnxnms.evaluation.labels.yolo import read_yolo
 from onnxnms.files import PathLike
-from onnxnms.runtime.pictures import list_pictures, visible_files
-
-# The folder of pictures that goes with each usual folder of labels.
-_PICTURE_FOLDERS = {"labels": "images", "Annotations": "JPEGImages"}
 
 
-def read_dataset(data: PathLike, images: PathLike | None, keypoint_count: int = 0) -> Dataset:
-    """Read a COCO file, or a folder of YOLO or VOC files. `keypoint_count` is the model's."""
-    path = Path(data)
-    if not path.exists():
+def read_dataset(
+    data: PathLike, images: PathLike | None, keypoint_count: int = 0, split: str | None = None
+) -> Dataset:
+    """`keypoint_count` is the model's."""
+    path, pictures = Path(data), None if images is None else Path(images)
+    if not exists(path):
         raise OnnxNmsError(f"there are no labels at {path}; check the path")
-    pictures = _usual_pictures(path) if images is None else Path(images)
-    if not pictures.is_dir():
+    if pictures and not (exists(pictures) and pictures.is_dir()):
         raise OnnxNmsError(f"there is no folder {pictures}; give the one that holds the pictures")
-    if path.is_dir():
-        return _read_folder(path, pictures, keypoint_count)
-    if path.suffix.lower() in (".yaml", ".yml", ".txt", ".xml"):
-        raise OnnxNmsError(f"give the folder that holds the label files, not {path}")
-    return read_coco(path, pictures)
+    splits = find_splits(path, pictures) or {UNSPLIT: Source(path)}
+    name = choose_split(list(splits), split, path)
+    source = splits[name]
+    if pictures and name:
+        pictures = child(pictures, name.lower()) or pictures
+    if source.labels.is_dir() or is_yaml(source.labels):
+        dataset = _read_pairs(_pairs(source, name, pictures), source.labels, path, keypoint_count)
+    else:
+        folders = [pictures] if pictures else _usual_folders(source.labels, name)
+        if source.labels.suffix.lower() == ".xml":
+            dataset = read_cvat(source.labels, folders, name or None)
+        else:
+            dataset = read_coco(source.labels, folders)
+        dataset = dataset._replace(origin=f"Labels from {_shown(source.labels)}")
+    if name:
+        others = [other for other in splits if other != name]
+        choice = f" (--split also takes {listed(others)})" if others else ""
+        dataset = dataset._replace(split=name, origin=f"Split {name}{choice}. {dataset.origin}")
+    return dataset
 
 
-def _usual_pictures(labels: Path) -> Path:
-    if not labels.is_dir():
-        return labels.parent / "images" if (labels.parent / "images").is_dir() else labels.parent
-    parts = labels.absolute().parts
-    beside = Path(*parts[:-2], *(_PICTURE_FOLDERS.get(part, part) for part in parts[-2:]))
-    return beside if beside.is_dir() else labels
+def _usual_folders(labels: Path, split: str) -> list[Path]:
+    """Where the pictures of a COCO or CVAT file may be."""
+    own, split = labels.parent, (split or split_of_file(labels)).lower()
+    roots = [own, own.absolute().parent] if own.absolute().name.lower() in LABEL_FOLDERS else [own]
+    places = [place for root in roots for place in (child(root, "images"), root) if place]
+    return [*filter(None, (child(place, split) for place in places)), *places]
 
 
-def _read_folder(folder: Path, pictures: Path, keypoint_count: int) -> Dataset:
-    files = sorted(path for path in visible_files(folder) if path.name.lower() not in NAME_FILES)
-    texts, xmls = ([p for p in files if p.suffix.lower() == suffix] for suffix in (".txt", ".xml"))
-    photos = list_pictures(pictures)
-    yolo, voc = (_paired(labels, folder, photos, pictures) for labels in (texts, xmls))
-    if yolo and voc:
-        raise OnnxNmsError(f"{folder} holds both YOLO and VOC labels; give a folder with one kind")
-    if not (yolo or voc):
-        raise OnnxNmsError(
-            f"no .txt or .xml file in {folder} is named after a picture in {pictures}; give the "
-            "folder of YOLO or VOC labels, or a COCO file, and the pictures' folder as images"
-        )
-    if unpaired := sorted(set(xmls if voc else texts) - set((voc or yolo).values())):
-        warn(f"{len(unpaired)} label files have no picture and are left out, such as {unpaired[0]}")
-    if len(yolo) * 2 < len(photos) and not voc:
-        warn(
-            f"only {len(yolo)} of the {len(photos)} pictures in {pictures} have a label file; "
-            "the others count as showing no object"
-        )
-    names = find_class_names(folder)
-    if voc:
-        return read_voc(voc, names)
-    return read_yolo({photo: yolo.get(photo) for photo in photos}, names, keypoint_count)
+def _pairs(source: Source, split: str, pictures: Path | None) -> Pairs:
+    if source.root is None:
+        pictures = pictures or pictures_beside(source.labels)
+        if source.entries:
+            return pair_image_set(source.entries[0], source.labels, pictures)
+        return pair_folders(source.labels, pictures)
+    pairs: Pairs = {}
+    for entry in source.entries:
+        if not exists(entry):
+            raise OnnxNmsError(
+                f"{source.labels} has its {split} pictures at {entry}, which is not there; "
+                f"correct its path or {split}, or give the dataset's root or its folder of labels"
+            )
+        if entry.is_dir():
+            inner = child(entry, "images") or entry  # some name the split's folder
+            pairs |= pair_folders(labels_beside(inner), pictures or inner)
+        else:
+            pairs |= pair_listed(entry, [entry.parent, source.root], pictures)
+    return pairs
 
 
-def _paired(
-    labels: Sequence[Path], folder: Path, photos: Sequence[Path], pictures: Path
-) -> dict[Path, Path]:
-    """Each picture's label file: the one at the same place, under the same name."""
+def _read_pairs(pairs: Pairs, source: Path, data: Path, keypoint_count: int) -> Dataset:
+    labelled = {picture: path for picture, path in pairs.items() if path}
+    first, unlabelled = next(iter(labelled.values())), len(pairs) - len(labelled)
+    folder, yaml = source, None
+    if not source.is_dir():
+        parents = {os.path.normpath(path.absolute().parent) for path in labelled.values()}
+        folder, yaml = Path(os.path.commonpath(parents)), source
+    described = describe_labels(folder, yaml, is_chosen=yaml == data)
+    if first.suffix.lower() == ".xml":
+        kind, dataset = "VOC", read_voc(labelled, described.names)
+    else:
+        kind, dataset = "YOLO", read_yolo(pairs, described, keypoint_count)
+        if unlabelled > len(labelled):
+            warn(
+                f"only {len(labelled)} of the {len(pairs)} pictures have a label file; "
+                "the others count as showing no object"
+            )
+    names = f", named by {_shown(described.path)}" if described.path else ""
+    return dataset._replace(origin=f"{kind} labels from {_shown(folder)}{names}")
 
-    def key(path: Path, root: Path) -> Path:
-        return path.relative_to(root).with_suffix("")
 
-    by_key = {key(path, folder): path for path in labels}
-    return {
-        photo: by_key[key(photo, pictures)] for photo in photos if key(photo, pictures) in by_key
-    }
+def _shown(path: Path) -> Path:
+    whole = path.absolute()
+    return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else path

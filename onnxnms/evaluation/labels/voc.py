@@ -45,10 +45,13 @@ def _size(root: ElementTree.Element) -> tuple[int, int] | None:
 
 
 def _number(element: ElementTree.Element, key: str) -> float:
-    text = element.findtext(key, "").strip()
+    return as_number(element.findtext(key, ""), key)
+
+
+def as_number(text: str, key: str) -> float:
     try:
         if math.isfinite(value := float(text)):
             return value
     except ValueError:
         pass
-    raise ValueError(f"{key} is {text[:40]!r}, which is not a number")
+    raise ValueError(f"{key} is {text.strip()[:40]!r}, which is not a number")

@@ -1,56 +1,116 @@
 """YOLO text files: a line for each object, with its class and fractions of the picture's size."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.errors import OnnxNmsError
+from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.evaluation.labels.dataset import Dataset, Label, Labels, Sample
+from onnxnms.evaluation.labels.names import Description
 from onnxnms.files import read_lines
+from onnxnms.spec.records import Array
 
 MOST_FRACTION = 1.5  # a box may stick out of its picture, but not by this much
 MOST_CLASS = 1_000_000
+_NEARLY_ALL = 0.9
+
+
+class _Line(NamedTuple):
+    place: str  # for a message
+    category: int
+    values: Array  # a box, a box and its keypoints, or the points of an outline
 
 
 def read_yolo(
-    files: Mapping[Path, Path | None], names: tuple[str, ...] | None, keypoint_count: int
+    files: Mapping[Path, Path | None], described: Description, keypoint_count: int
 ) -> Dataset:
-    """`files` gives each picture's labels. One without a file shows no object."""
-    samples = []
-    for picture, path in files.items():
-        labels = []
-        for number, line in enumerate(read_lines(path) if path else (), 1):
-            try:
-                if line.strip():
-                    labels.append(_label(line, names, keypoint_count))
-            except ValueError as error:
-                raise OnnxNmsError(f"{path}, line {number}: {error}") from None
-        samples.append(Sample(picture, Labels.of(labels)))
-    return Dataset(samples, names, in_fractions=True)
+    """`files` gives each picture's labels, if it shows any. `keypoint_count` is the model's."""
+    lines = {picture: _lines(path, described.names) for picture, path in files.items() if path}
+    longer = [line for own in lines.values() for line in own if len(line.values) > 4]
+    is_pose = bool(longer) and _is_pose(longer, described.keypoint_values, keypoint_count)
+    samples = [
+        Sample(picture, Labels.of([_label(line, is_pose) for line in lines.get(picture, ())]))
+        for picture in files
+    ]
+    return Dataset(samples, described.names, in_fractions=True)
 
 
-def _label(line: str, names: tuple[str, ...] | None, keypoint_count: int) -> Label:
-    try:
-        category, *values = map(float, line.split())
-    except ValueError:
-        raise ValueError(
-            f"{line[:60]!r} is not numbers with spaces between; write them as 0 0.5 0.5 0.2 0.1"
-        ) from None
-    last = len(names) - 1 if names else MOST_CLASS
-    if not (category.is_integer() and 0 <= category <= last):
-        raise ValueError(f"the class is {category:g}; give a whole number from 0 to {last}")
-    more = len(values) - 4
-    if more in (0, 2 * keypoint_count, 3 * keypoint_count) or (more % 2 and more % 3 == 0 < more):
-        fractions = np.array(values[:4])  # keypoints may follow
+def _lines(path: Path, names: tuple[str, ...] | None) -> list[_Line]:
+    lines, last = [], len(names) - 1 if names else MOST_CLASS
+    for number, text in enumerate(read_lines(path), 1):
+        if not text.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            category, *values = map(float, text.split())
+        except ValueError:
+            raise OnnxNmsError(
+                f"{place}: {text[:60]!r} is not numbers with spaces between; "
+                "write them as 0 0.5 0.5 0.2 0.1"
+            ) from None
+        if not (category.is_integer() and 0 <= category <= last):
+            raise OnnxNmsError(
+                f"{place}: the class is {category:g}; give a whole number from 0 to {last}"
+            )
+        lines.append(_Line(place, int(category), np.array(values)))
+    return lines
+
+
+def _is_pose(lines: Sequence[_Line], stated_values: int | None, keypoint_count: int) -> bool:
+    """Whether these lines are boxes with keypoints. One alone may look like an outline."""
+    if stated_values is not None:
+        if odd := next((line for line in lines if len(line.values) != 4 + stated_values), None):
+            raise OnnxNmsError(
+                f"{odd.place}: {len(odd.values)} numbers follow the class, but by kpt_shape a box "
+                f"and its keypoints are {4 + stated_values}; correct one of them"
+            )
+        return True
+    if len({len(line.values) for line in lines}) > 1:
+        return False
+    table = np.array([line.values for line in lines])
+    more = table.shape[1] - 4
+    if more % 3 == 0 and (more % 2 or np.isin(table[:, 6::3], (0, 1, 2)).all()):
+        return True  # the third number of a keypoint is its visibility
+    if more % 2 or not np.isfinite(table).all():
+        return False
+    return more in (2 * keypoint_count, 3 * keypoint_count) or _lie_as_pose(table, lines[0].place)
+
+
+def _lie_as_pose(table: Array, place: str) -> bool:
+    """Keypoints lie in a box that lies in the picture. An outline's points lie close together."""
+    pairs = table.reshape(len(table), -1, 2)
+    centres, sizes, points = pairs[:, :1], pairs[:, 1:2], pairs[:, 2:]
+    in_picture = np.abs(centres - 0.5) + sizes / 2 <= 0.52
+    in_box = (np.abs(points - centres) <= 0.75 * sizes) | (points <= 0)  # 0 is "not labelled"
+    if (in_picture & in_box).all(axis=(1, 2)).mean() < _NEARLY_ALL:
+        return False
+    spread = np.ptp(np.delete(pairs, 1, axis=1), axis=1).max(axis=1)
+    if (np.abs(sizes - centres).max(axis=(1, 2)) <= 1.5 * spread).mean() < _NEARLY_ALL:
+        return True
+    warn(
+        f"lines such as {place} are read as outlines, but may be boxes with keypoints; "
+        f"if so, add kpt_shape: [{points.shape[1]}, 2] beside the names in a data.yaml"
+    )
+    return False
+
+
+def _label(line: _Line, is_pose: bool) -> Label:
+    count = len(line.values)
+    if count == 4 or (count > 4 and is_pose):
+        fractions = line.values[:4]
         box = [*(fractions[:2] - fractions[2:] / 2), *(fractions[:2] + fractions[2:] / 2)]
-    elif more > 0 and more % 2 == 0:
-        fractions = np.reshape(values, (-1, 2))  # an outline, or a rotated box's corners
+    elif count > 4 and count % 2 == 0:
+        fractions = line.values.reshape(-1, 2)  # an outline, or a rotated box's corners
         box = [*fractions.min(axis=0), *fractions.max(axis=0)]
     else:
-        raise ValueError(
-            f"{len(values)} numbers follow the class; give centre x, centre y, width and height"
+        raise OnnxNmsError(
+            f"{line.place}: {count} numbers follow the class; give centre x, centre y, width and "
+            "height, and the same number of keypoints on every line, if any"
         )
     if not (np.abs(fractions) <= MOST_FRACTION).all() or box[2] < box[0] or box[3] < box[1]:
-        raise ValueError("the box is not in fractions of the picture; divide it by the size")
-    return Label(int(category), box)
+        raise OnnxNmsError(
+            f"{line.place}: the box is not in fractions of the picture; divide it by the size"
+        )
+    return Label(line.category, box)
