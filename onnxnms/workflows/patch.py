@@ -1,5 +1,6 @@
 """Patching: read, recognise, append or replace, verify, write."""
 
+import functools
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -53,7 +54,7 @@ def write_patched(
     check_destination(path, external_data, [model, request.layout, *images, *data_files(source)])
 
     with strictly(request.strict):
-        patched, recognised = apply_request(source, request)
+        patched, recognised = apply_request(source, request, images)
         report = verify_before_writing(
             patched, images, original=_original_to_compare(source, request)
         )
@@ -71,21 +72,22 @@ def patch_model(model: ir.Model, **options: Unpack[PatchKeywords]) -> Patched:
     return apply_request(model, Request.from_keywords(options))
 
 
-def apply_request(source: ir.Model, request: Request) -> Patched:
+def apply_request(source: ir.Model, request: Request, images: Sources = ()) -> Patched:
+    """`images` are photos to check the layout on."""
     host, options = unpatched(source), request.options.without_frame()
     opset, earlier = opset_for_tail(host), Manifest.from_metadata(source.metadata_props)
     if options.replace_nms:
         make_recent_enough(host, options)
         recognised = tuple(replace_nms(host, request, earlier))
     elif options.sparse_head:
-        found = _recognised(host, request, earlier)
+        found = _recognised(host, request, earlier, images)
         make_recent_enough(host, options)
         recognised = (
             *found.evidence,
             *patch_sparsely(host, _as_told(found.head, request), request),
         )
     else:
-        found = _recognised(host, request, earlier)
+        found = _recognised(host, request, earlier, images)
         head, original_shapes = fix_sizes(host, _as_told(found.head, request), request)
         recognised = found.evidence
         if request.tail_only:
@@ -100,14 +102,23 @@ def apply_request(source: ir.Model, request: Request) -> Patched:
     return Patched(host, recognised)
 
 
-def _recognised(host: ir.Model, request: Request, earlier: Manifest | None) -> Recognition:
+def _recognised(
+    host: ir.Model, request: Request, earlier: Manifest | None, images: Sources
+) -> Recognition:
     refuse_nms_inside(host)
+    find = functools.partial(
+        recognise,
+        host,
+        images=images,
+        preprocessing=request.preprocessing,
+        reads_maps=request.options.sparse_head,
+    )
     if earlier and earlier.layout and request.layout is None and request.anchors is None:
         own = earlier.layout.with_tensors_renamed(earlier.host.renamed)
-        found = recognise(host, layout=earlier.sparse.layout if earlier.sparse else own)
+        found = find(layout=earlier.sparse.layout if earlier.sparse else own)
         note = "the layout is that of the earlier patch, whose tail is replaced"
-        return Recognition(found.head, (found.evidence[0], note))
-    return recognise(host, layout=request.layout, anchors=request.anchors)
+        return Recognition(found.head, (*found.evidence[: 2 if images else 1], note))
+    return find(layout=request.layout, anchors=request.anchors)
 
 
 def _as_told(head: Head, request: Request) -> Head:

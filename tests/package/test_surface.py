@@ -19,8 +19,8 @@ SIZES = "batch_size input_size"
 PATCH = f"{SUPPRESSION} {FORM} {LAYOUT} {SIZES} keep_raw sparse_head tail_only replace_nms nms_node"
 PATCH += " class_names strict frame frame_size masks"
 EXPORT = f"{SUPPRESSION} {FORM} opset batch_size num_boxes num_classes"
-SUBJECT = f"{SUPPRESSION} {LAYOUT} class_names"
-DETECTOR = f"{SUBJECT} scales flip replace_nms nms_node"
+SUBJECT = f"{SUPPRESSION} {LAYOUT} class_names provider threads"
+DETECTOR = f"{SUBJECT} scales flip tiles tile_size replace_nms nms_node"
 STEPS = "resize pad_value channel_order mean std"
 PREPROCESSING = f"{STEPS} input_size"
 
@@ -32,13 +32,13 @@ FUNCTIONS = {
     "soft_nms": ("boxes scores", f"{SUPPRESSION} labels angles"),
     "soft_nms_function": ("", f"{SUPPRESSION} opset"),
     "verify": ("model images", "original runtime provider precision"),
-    "inspect": ("model", f"{LAYOUT} write_layout"),
+    "inspect": ("model images", f"{LAYOUT} write_layout strict"),
     "nodes_to_exclude": ("model", ""),
     "Detector": ("model", f"{DETECTOR} preprocessing"),
-    "evaluate": ("model", f"{DETECTOR} preprocessing data images report progress"),
+    "evaluate": ("model", f"{DETECTOR} preprocessing data split images report progress"),
     "tune": (
         "model",
-        f"{SUBJECT} preprocessing data images objective holdout seed output report progress",
+        f"{SUBJECT} preprocessing data split images objective holdout seed output report progress",
     ),
 }
 ERRORS = ["OnnxNmsError", "VerificationError", "OnnxNmsWarning"]
@@ -47,13 +47,16 @@ ERRORS = ["OnnxNmsError", "VerificationError", "OnnxNmsWarning"]
 COMMAND_LINES = {
     "patch": ("model images", f"{PATCH} {STEPS} output external_data"),
     "verify": ("model images", "original runtime provider precision"),
-    "inspect": ("model", f"{LAYOUT} write_layout"),
+    "inspect": ("model images", f"{LAYOUT} write_layout strict"),
     "export": ("", f"{EXPORT} output"),
-    "detect": ("model pictures", f"{DETECTOR} {PREPROCESSING} output draw compare coco data"),
-    "eval": ("model", f"{DETECTOR} {PREPROCESSING} data images report details"),
+    "detect": (
+        "model pictures",
+        f"{DETECTOR} {PREPROCESSING} output draw compare coco data jsonl yolo fps",
+    ),
+    "eval": ("model", f"{DETECTOR} {PREPROCESSING} data split images report details"),
     "tune": (
         "model",
-        f"{SUBJECT} {PREPROCESSING} data images report objective holdout seed output",
+        f"{SUBJECT} {PREPROCESSING} data split images report objective holdout seed output",
     ),
     "bench": (
         "model images",
