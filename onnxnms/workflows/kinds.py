@@ -77,16 +77,18 @@ def verify_model(
             )
         return SiteVerifier(model, runtime, provider).run(images, original)
     opener = functools.partial(open_session, runtime=runtime, provider=provider)
+    on_device = computes_in_float16(provider)
     if manifest.frame is None:
         tail = Verifier(
             model, manifest, None if manifest.sparse else original, runtime, provider, precision
         )
         if manifest.sparse:
-            return verify_sparse(model, manifest, images, original, opener, tail.run)
+            return verify_sparse(
+                model, manifest, images, original, opener, tail.run, in_float16=on_device
+            )
         return tail.run(images)
 
     plain = without_frame(model)
-    on_device = computes_in_float16(provider)
     arithmetic = precision_named(precision or ("float16" if on_device else "float32"))
     frame = FrameVerifier(model, plain, manifest, opener, arithmetic)
     frame.check_alone(add_rounding=arithmetic.is_float16 and not on_device)

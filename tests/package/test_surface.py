@@ -31,7 +31,7 @@ FUNCTIONS = {
     "export": ("", EXPORT),
     "soft_nms": ("boxes scores", f"{SUPPRESSION} labels angles"),
     "soft_nms_function": ("", f"{SUPPRESSION} opset"),
-    "verify": ("model images", "original runtime provider precision"),
+    "verify": ("model images", "original runtime provider precision strict"),
     "inspect": ("model images", f"{LAYOUT} write_layout strict"),
     "nodes_to_exclude": ("model", ""),
     "Detector": ("model", f"{DETECTOR} preprocessing"),
@@ -46,7 +46,7 @@ ERRORS = ["OnnxNmsError", "VerificationError", "OnnxNmsWarning"]
 # Arguments, and flags by their keywords. Every command has --json too.
 COMMAND_LINES = {
     "patch": ("model images", f"{PATCH} {STEPS} output external_data"),
-    "verify": ("model images", "original runtime provider precision"),
+    "verify": ("model images", "original runtime provider precision strict"),
     "inspect": ("model images", f"{LAYOUT} write_layout strict"),
     "export": ("", f"{EXPORT} output"),
     "detect": (
@@ -60,7 +60,8 @@ COMMAND_LINES = {
     ),
     "bench": (
         "model images",
-        f"{SUPPRESSION} {FORM} {LAYOUT} {SIZES} replace_nms runs threads provider",
+        f"{SUPPRESSION} {FORM} {LAYOUT} {SIZES} replace_nms runs threads provider"
+        " sparse_head frame frame_size masks",
     ),
 }
 
