@@ -17,6 +17,7 @@ def code(page, heading, language):
 
 def table(page, heading):
     """The first table under a heading, as its rows by their first cell."""
-    lines = re.search(r"(^\|.*\n)+", section(page, heading), re.M)[0].splitlines()
+    text = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", section(page, heading))  # a link's words alone
+    lines = re.search(r"(^\|.*\n)+", text, re.M)[0].splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}

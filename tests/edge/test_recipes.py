@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import onnxnms
 from onnxnms.runtime import open_session
@@ -124,10 +125,12 @@ def test_a_quantised_host_keeps_its_nodes_in_the_static_form():
 
 
 @pytest.mark.filterwarnings("ignore:the float32 number")
-def test_float16(patched, form, folder):
-    onnx.save(patched, "model.softnms.onnx")
-    follow("Float16", options=form)
-    converted = onnx.load("model.fp16.onnx")
+def test_converting_to_float16(patched, form):
+    """The static form after patching, and the default form before."""
+    static = form.get("static")
+    model = onnx.load_from_string(patched.SerializeToString()) if static else onnx.load(DEMO)
+    converted = convert_float_to_float16(model, keep_io_types=True)
+    converted = converted if static else onnxnms.patch(converted, **form)
     weights = [tensor for tensor in converted.graph.initializer if len(tensor.dims) == 4]
     assert {tensor.data_type for tensor in weights} == {onnx.TensorProto.FLOAT16}
     wanted = run(patched, **demo_feeds())

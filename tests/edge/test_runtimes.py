@@ -1,4 +1,4 @@
-"""Every cell of the manual's table of runtimes.
+"""The forms that the manual's table of targets names, in each runtime that `verify` has.
 
 `verify` drives each tail with crowded, tied, blank and NaN scenes in one session, and then runs the
 whole detector on pictures.
@@ -19,13 +19,13 @@ from tests.shared import model_path, photo_path
 # The table's name for each runtime.
 ROWS = {
     "onnxruntime": "onnxruntime",
-    "web": "onnxruntime-web",
-    "openvino": "OpenVINO",
+    "web": "The browser",
+    "openvino": "OpenVINO IR",
     "opencv": "OpenCV {major}",
     "tract": "tract",
     "mnn": "MNN",
 }
-FORMS = {"default": "Default form", "static": "Static form"}
+TABLE = docs.table("edge.md", "My target is")
 DETECTORS = {
     "demo": {"method": "hard"},
     "yolox_nano": {"method": "gaussian"},
@@ -52,15 +52,15 @@ def verified(detector, form, runtime):
     return onnxnms.verify(patched(detector, form), pictures, original=original, runtime=runtime)
 
 
-def promise(runtime, form):
+def is_promised(runtime, form):
     major = ""
     if runtime == "opencv":
         [package, *_] = importlib.metadata.packages_distributions()["cv2"]
         major = importlib.metadata.version(package).split(".")[0]
-    return docs.table("edge.md", "Runtimes")[ROWS[runtime].format(major=major)][FORMS[form]]
+    return form == "static" or TABLE[ROWS[runtime].format(major=major)]["Form"].startswith("either")
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["default", "static"])
 @pytest.mark.parametrize("runtime", ROWS)
 @pytest.mark.parametrize("real", [False, True], ids=["demo", "real"])
 def test_the_table_holds(runtime, form, real, request, monkeypatch):
@@ -72,22 +72,17 @@ def test_the_table_holds(runtime, form, real, request, monkeypatch):
     detectors = [name for name in DETECTORS if (name != "demo") == real]
     reports = (verified(detector, form, runtime) for detector in detectors)
 
-    match promise(runtime, form):
-        case "does not run":
-            assert next(reports).tail_runs is False
-        case "can be wrong":
-            assert any(report.tail_runs and not report.ok for report in reports)
-        case cell:
-            assert cell == "right"
-            for detector, report in zip(detectors, reports, strict=True):
-                assert report.ok, (detector, report.problems)
-                assert report.given.compared >= 3
-                assert report.synthetic.compared >= 100
-                assert report.decayed or DETECTORS[detector]["method"] == "hard"
+    if not is_promised(runtime, form):
+        assert not all(reports)
+        return
+    for detector, report in zip(detectors, reports, strict=True):
+        assert report.ok, (detector, report.problems)
+        assert report.given.compared >= 3
+        assert report.synthetic.compared >= 100
+        assert report.decayed or DETECTORS[detector]["method"] == "hard"
 
 
-def test_every_other_row_says_untested():
-    tested = {name.format(major=major) for name in ROWS.values() for major in (4, 5)}
-    others = [row for name, row in docs.table("edge.md", "Runtimes").items() if name not in tested]
-    assert others
-    assert {row[column] for row in others for column in FORMS.values()} == {"untested"}
+def test_every_other_row_says_that_it_was_not_run():
+    run = {name.format(major=major) for name in ROWS.values() for major in (4, 5)}
+    run |= {"QNN", "LiteRT"}  # by test_float16_targets.py and scripts/check_litert.py
+    assert {row["Checked"] for name, row in TABLE.items() if name not in run} == {"read, not run"}

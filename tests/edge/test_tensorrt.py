@@ -23,7 +23,7 @@ TYPES = {
         (FLOATS, "Ceil Clip Conv Cos CumSum Exp Floor Gemm Log MatMul NonMaxSuppression NonZero"),
         (FLOATS, "Reciprocal Resize Round Sigmoid Sin Softmax Sqrt"),
         (NUMBERS, "Abs Add ArgMax Div Equal Greater Less Max Min Mul Neg Pad Pow Relu Sign Sub"),
-        (NUMBERS, "ReduceMax ReduceMin ReduceProd ReduceSum ScatterElements TopK"),
+        (NUMBERS, "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ScatterElements TopK"),
         (NUMBERS | BOOL, "Concat Expand Gather GatherElements Identity Loop Reshape Shape Size"),
         (NUMBERS | BOOL, "Slice Split Squeeze Tile Transpose Unsqueeze Where"),
         (NUMBERS | BOOL | {ir.DataType.UINT8}, "Cast"),
@@ -67,7 +67,11 @@ def test_every_static_tail_keeps_to_the_limits():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"tunable": True, "batch_size": 2, "max_detections": 5000}]
+    "options",
+    [
+        {"tunable": True, "batch_size": 2, "max_detections": 5000},
+        {"frame": "bgr", "frame_size": (240, 320), "class_thresholds": {0: 0.4}, "min_size": 3},
+    ],
 )
 def test_a_patched_detector_keeps_to_the_limits(options):
     model = onnxnms.patch(DEMO, static=True, **{"batch_size": 1} | options)

@@ -1,13 +1,16 @@
 """Installed away from the checkout, onnxnms patches a model. The libraries are this Python's."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 import onnxnms
+from tests.edge import docs
 from tests.hosts import DEMO
 from tests.shared import ROOT
 
@@ -59,3 +62,11 @@ def test_an_installed_copy_patches_the_demo(tmp_path, packaged):
     command = shutil.which("onnxnms", path=site / "bin")
     assert "verified" in call(command, "patch", DEMO, "-o", "out.onnx", **away)
     assert (tmp_path / "out.onnx").stat().st_size > DEMO.stat().st_size
+
+
+def test_the_install_beside_another_onnxruntime_names_every_other_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    needed = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
+    commands, _ = docs.code("edge.md", "Installing beside onnxruntime-gpu, and on Jetson", "sh")
+    named = set(re.findall(r"[a-z][\w-]+", commands.splitlines()[0].removeprefix("pip install")))
+    assert named == needed - {"onnxruntime", "ml-dtypes", "protobuf"}  # onnx brings the last two
