@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from pydantic import ValidationError
 
 from onnxnms.recognition.points import leading_point_values
@@ -20,8 +21,10 @@ Tensors = tuple[str, ...]  # one output of the form, at each level
 
 
 def may_fit(form: Form, probe: Probe) -> bool:
-    """A quick look at the number and the ranks of the outputs, which rules most forms out."""
+    """A quick look at the outputs' number, ranks and lengths, which rules most forms out."""
     ranks = [array.ndim for array in probe.outputs.values()]
+    if form.layout.labels and not any(source.classes for source in probe.sources):
+        return False
     for keys in form.outputs:
         rank = len(_axes(form, keys))
         for _ in range(_levels(form, keys)):
@@ -30,7 +33,13 @@ def may_fit(form: Form, probe: Probe) -> bool:
             if rank not in ranks:
                 return False
             ranks.remove(rank)
-    return bool(probe.size) or not form.layout.needs_input_size
+    if not probe.size:
+        return not form.layout.needs_input_size
+    grid = form.layout.grid
+    if grid and not form.per_level and not form.layout.box.is_decoded:
+        anchors = sum(grid.level_sizes(*probe.size))
+        return any(anchors in array.shape for array in probe.outputs.values())
+    return True
 
 
 def bindings(form: Form, probe: Probe) -> Iterator[Reading]:
@@ -148,9 +157,12 @@ def _splits(
     metadata, table = probe.metadata, probe.rows(tensors[0], _axes(form, keys), total)
     elements = table.elements[0, -rest:]
     if open_keys[1] == "scores":  # points come first
-        last_run = runs(probe, elements)[-1][1]
-        counts = (rest - last_run, leading_point_values(table.values[:, -rest:], is_logits=True))
-        for points in dict.fromkeys(count for count in counts if count):
+        values = table.values[:, -rest:]
+        if form.layout.box.is_decoded:  # all up to the last channel that is no probability
+            points = len(np.trim_zeros(values.max(axis=0) > 1, "b"))
+        else:
+            points = leading_point_values(values, is_logits=True)
+        if 0 < points < rest:
             yield widths | dict(zip(open_keys, (points, rest - points), strict=True))
         return
     # The scores come first and an extra follows. These are the signs of where the scores end.

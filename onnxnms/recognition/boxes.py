@@ -161,11 +161,11 @@ def _unlike(boxes: Array, style: BoxStyle) -> str | None:
 def _check_undecoded(reading: Reading) -> Iterator[Finding]:
     field = reading.layout.box
     origins, values = reading.origins(field), reading.values(field)
-    # Only YOLOv5's coding starts with a sigmoid, which the host may have applied.
-    applied = "sigmoid" if (field.coding, field.activation) == ("yolo_anchors", "none") else "none"
-    odd = [o for o in origins if (o.source.kind, o.activation) != ("convolution", applied)]
-    if (field.coding, field.activation) == ("darknet", "none"):  # the centre's sigmoid is applied
-        odd = [origin for origin in origins if origin.source.kind != "convolution"]
+    # Only YOLO's codings start with a sigmoid, which the host may have applied.
+    is_applied = field.coding in ("yolo_anchors", "darknet") and field.activation == "none"
+    applied = "sigmoid" if is_applied else "none"
+    activated = origins[:1] if field.coding == "darknet" and is_applied else origins
+    odd = [o for o in activated if (o.source.kind, o.activation) != ("convolution", applied)]
     shown = reading.cells or _is_a_network(reading) or any(origin.is_map for origin in odd)
     if odd and (shown or odd[0].activation != applied):
         wanted = "a convolution" if applied == "none" else "a sigmoid of a convolution"

@@ -13,7 +13,12 @@ from onnxnms.recognition.signs import SIGNS
 from onnxnms.spec.layouts.families import Form
 
 Check = Callable[[Reading], Iterable[Finding]]
-_QUICK_CHECKS = (scores.check_unread_outputs, scores.check_scores, scores.check_background)
+_QUICK_CHECKS = (
+    scores.check_class_count,
+    scores.check_unread_outputs,
+    scores.check_scores,
+    scores.check_background,
+)
 _CHECKS = (
     scores.check_class_count,
     scores.check_borders,

@@ -64,7 +64,7 @@ def recognise(
     if isinstance(given, Layout):
         chosen = _from_file(probe, given, name)
     else:
-        forms = [form for form in given or automatic_forms() if may_fit(form, probe)]
+        forms = [form for form in given or _automatic_forms(probe) if may_fit(form, probe)]
         found = hypotheses_of(with_anchors(forms, pairs) if pairs else forms, probe)
         chosen = _of_family(probe, given, found) if given else _only_fit(probe, found, photos)
     _check_anchors(chosen.reading, pairs)
@@ -108,8 +108,9 @@ def _headline(head: Head, form: Form | None) -> str:
     return f"{known}, {classes} class{'es' * (classes != 1)}"
 
 
-def automatic_forms() -> tuple[Form, ...]:
-    return tuple(form for forms in families().values() for form in forms if not form.by_name_only)
+def _automatic_forms(probe: Probe) -> list[Form]:
+    known = families(frozenset(array.ndim for array in probe.outputs.values()))
+    return [form for forms in known.values() for form in forms if not form.by_name_only]
 
 
 def _family_or_file(layout: PathLike | Layout) -> tuple[Form, ...] | Layout:

@@ -17,6 +17,7 @@ from onnxnms.recognition.moves import CONVERSIONS, ELEMENT, MOVING, adds_zeros, 
 from onnxnms.spec.records import Array
 
 _CONVOLUTIONS = {"Conv", "ConvInteger", "QLinearConv"}
+_KEEP_A_MAP = CONVERSIONS | {"ReorderOutput", "DepthToSpace"}
 _LEAST_STRIDE = 4
 
 Kind = Literal["convolution", "labels", "computed", "constant", "input"]
@@ -114,7 +115,7 @@ class DataMoves:
             if node.op_type in ("Add", "Mul", "BatchNormalization"):
                 value = self._scaled_operand(node)
             else:
-                value = node.inputs[0] if node.op_type in CONVERSIONS | {"ReorderOutput"} else None
+                value = node.inputs[0] if node.op_type in _KEEP_A_MAP else None
         return False
 
     def _scaled_operand(self, node: ir.Node) -> ir.Value | None:

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ class Reading:
     probe: Probe
     head: Head  # with the shapes of the probe run
     form: Form | None = None  # None for a layout file
+    _origins: dict[Field, list[Origin]] = attribute(default_factory=dict)
 
     @property
     def layout(self) -> Layout:
@@ -118,17 +120,18 @@ class Reading:
 
     def origins(self, field: Field) -> list[Origin]:
         """The different origins among a field's channels."""
-        return [origin for origin, _ in runs(self.probe, self.elements(field))]
+        if field not in self._origins:
+            self._origins[field] = [origin for origin, _ in runs(self.probe, self.elements(field))]
+        return self._origins[field]
 
     @functools.cached_property
     def cells(self) -> TracedCells | None:
         """The cells that the scores come from, if they all come from maps."""
         scores = self.layout.scores
         first_channel = _channels(scores).start or 0
-        levels = (self.rows(scores, level) for level in range(len(scores.tensors)))
-        return traced_cells(
-            self.probe, np.concatenate([rows.elements[:, first_channel] for rows in levels])
-        )
+        levels = [self.rows(scores, level) for level in range(len(scores.tensors))]
+        column = np.concatenate([rows.elements[:, first_channel] for rows in levels])
+        return traced_cells(self.probe, column)
 
 
 def runs(probe: Probe, elements: Array) -> list[tuple[Origin, int]]:
@@ -148,7 +151,7 @@ def runs(probe: Probe, elements: Array) -> list[tuple[Origin, int]]:
 def traced_cells(probe: Probe, elements: Array) -> TracedCells | None:
     """The cells that one channel of all anchors comes from, if it fills whole maps."""
     sizes = np.zeros((len(probe.sources), 2), np.int64)
-    for number in np.unique(elements["source"]):
+    for number in np.flatnonzero(np.bincount(elements["source"])):
         if number not in probe.maps:
             return None
         sizes[number] = probe.sources[number].shape[2:]

@@ -141,11 +141,20 @@ def silu(reading: Reading) -> Finding | None:
 
 @_sign
 def plain_distances(reading: Reading) -> Finding | None:
-    """YOLOv8 cut after its bins also gives 4 distances, but codes its extras otherwise."""
-    layout = reading.layout
-    extras = layout.keypoints or layout.angles
-    if extras and not layout.box.dfl_bins and not reading.origins(layout.box)[0].is_map:
+    """Four values without bins say little, so the extras beside them must be convincing."""
+    layout, points = reading.layout, reading.layout.keypoints
+    if layout.box.dfl_bins or not (points or layout.angles):
+        return None
+    if not reading.origins(layout.box)[
+        0
+    ].is_map:  # YOLOv8, cut after its bins, codes them otherwise
         return Finding("against", "boxes", "the distances do not come from a map")
+    if points and reading.probe.metadata.task is None:
+        values, count = reading.values(points), reading.head.keypoint_count
+        assert values is not None
+        # YOLOX's maps hold a box, one score and more channels too, but those are low logits.
+        if count < 4 or np.median(values.reshape(-1, points.values_per_point)[:, :2]) < -1:
+            return Finding("against", "keypoints", "the keypoints could well be class scores")
     return None
 
 

@@ -63,11 +63,14 @@ def test_ultraface_cut_before_its_softmax_decodes_as_its_decoded_twin():
     np.testing.assert_allclose(cut.boxes, twin.boxes, atol=1e-2)
 
 
-def test_rotated_boxes_cut_before_decoding_are_refused():
+def test_rotated_boxes_cut_before_decoding_decode_as_the_whole():
     model = edits.load("ultralytics_obb")
+    _, whole = predictions(model)
     del model.metadata_props[:]
-    with pytest.raises(onnxnms.OnnxNmsError, match="also has a value for each anchor"):
-        recognise(read_model(edits.cut_at(model, edits.last_convolutions(model))))
+    family, cut = predictions(edits.cut_at(model, edits.last_convolutions(model)))
+    assert family == "ultralytics_obb_maps"
+    for ours, theirs in zip(cut, whole, strict=True):
+        assert ours is theirs is None or abs(ours - theirs).max() < 1e-3
 
 
 def test_faster_rcnn_cut_before_its_last_nms_has_a_box_for_each_class():

@@ -153,7 +153,7 @@ def test_a_new_family_is_data_alone(monkeypatch):
     with pytest.raises(onnxnms.OnnxNmsError, match="no known layout fits"):
         onnxnms.patch(host)
     extended = families() | {"new": tuple(forms_of("new", description))}
-    monkeypatch.setattr(decide, "families", lambda: extended)
+    monkeypatch.setattr(decide, "families", lambda ranks: extended)
     assert_finds(host, FROM_CENTRE, 2)
 
 

@@ -8,7 +8,15 @@ import pytest
 
 import onnxnms
 from onnxnms import OnnxNmsError, OnnxNmsWarning
-from onnxnms.spec.layouts import BoxField, Grid, KeypointField, Layout, Preprocessing, ScoreField
+from onnxnms.spec.layouts import (
+    BoxField,
+    Grid,
+    KeypointField,
+    Layout,
+    Preprocessing,
+    PriorTable,
+    ScoreField,
+)
 from onnxnms.spec.layouts.families import families
 from onnxnms.spec.layouts.toml import layout_to_toml, read_layout
 from tests.hosts import DEMO
@@ -105,10 +113,10 @@ def test_every_family_survives_the_file(tmp_path):
 
 
 def test_the_docs_name_every_key_and_family():
-    for record in (Layout, BoxField, ScoreField, KeypointField, Grid, Preprocessing):
+    for record in (Layout, BoxField, ScoreField, KeypointField, Grid, PriorTable, Preprocessing):
         assert [key for key in record.model_fields if not re.search(rf"`\[?{key}\]?`", PAGE)] == []
     table = (ROOT / "docs" / "models.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)) <= {*families(), "--layout"}
+    assert set(re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)) == set(families())
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

@@ -105,7 +105,8 @@ class Layout(Record):
     @property
     def fields(self) -> dict[str, Field]:
         """The fields that are present, by key."""
-        return {key: value for key, value in self if isinstance(value, Field)}
+        # pydantic makes isinstance slow, and recognition asks this of every reading that it tries.
+        return {key: value for key, value in vars(self).items() if Field in type(value).__mro__}
 
     @property
     def tensor_names(self) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ Key = Literal[
     "box", "objectness", "scores", "keypoints", "mask_coefficients", "angles", "labels", "unread"
 ]
 _FIELD_KEYS = get_args(Key)[:-1]
+_LAYOUT_KEYS = frozenset(Layout.model_fields)
 
 
 class Form(Record):
@@ -53,34 +54,48 @@ class Form(Record):
 
 
 @functools.cache
-def families() -> dict[str, tuple[Form, ...]]:
-    files = {
-        file.name.removesuffix(".toml"): tomllib.loads(file.read_text(encoding="utf-8"))
-        for file in resources.files(__name__).iterdir()
-        if file.name.endswith(".toml")
-    }
-    return {name: tuple(forms_of(name, _extended(name, files))) for name in sorted(files)}
+def families(ranks: frozenset[int] | None = None) -> dict[str, tuple[Form, ...]]:
+    """Given the `ranks` of a host's outputs, forms with other axes are left out to save time."""
+    return {name: tuple(forms_of(name, each, ranks)) for name, each in _descriptions().items()}
 
 
 def find_family(name: str) -> tuple[Form, ...] | None:
     """The forms of the family with this name or alias, however it is capitalised or hyphenated."""
     wanted = name.strip().lower().replace("-", "_")
-    named = (forms for key, forms in families().items() if wanted in (key, *forms[0].aliases))
-    return next(named, None)
+    for key, description in _descriptions().items():
+        if wanted in (key, *description.get("aliases", ())):
+            return tuple(forms_of(key, description))
+    return None
 
 
-def forms_of(name: str, description: dict[str, Any]) -> Iterator[Form]:
+def forms_of(
+    name: str, description: dict[str, Any], ranks: frozenset[int] | None = None
+) -> Iterator[Form]:
     common = {key: value for key, value in description.items() if key != "alternatives"}
-    for choices in itertools.product(*description.get("alternatives", {}).values()):
+    offers = [
+        [each for each in offer if not ranks or "axes" not in each or len(each["axes"]) in ranks]
+        for offer in description.get("alternatives", {}).values()
+    ]
+    for choices in itertools.product(*offers):
         values = functools.reduce(_merged, choices, common)
         present = set(itertools.chain(*values["outputs"]))
-        layout = {key: values[key] for key in Layout.model_fields.keys() & values.keys()}
+        layout = {key: values[key] for key in _LAYOUT_KEYS & values.keys()}
         for key in _FIELD_KEYS:
             field = layout.pop(key, {})
             if key in present:
                 layout[key] = field | {"tensors": [key]}
-        own = {key: value for key, value in values.items() if key not in Layout.model_fields}
+        own = {key: value for key, value in values.items() if key not in _LAYOUT_KEYS}
         yield Form.checked(own | {"layout": layout | {"family": name}}, f"the family {name}")
+
+
+@functools.cache
+def _descriptions() -> dict[str, dict[str, Any]]:
+    files = {
+        file.name.removesuffix(".toml"): tomllib.loads(file.read_text(encoding="utf-8"))
+        for file in resources.files(__name__).iterdir()
+        if file.name.endswith(".toml")
+    }
+    return {name: _extended(name, files) for name in sorted(files)}
 
 
 def _extended(name: str, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
