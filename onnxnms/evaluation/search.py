@@ -112,7 +112,7 @@ def plateau(merits: Array) -> tuple[int, float]:
 
 def grids(base: Options, pinned: Mapping[str, Any] = {}) -> dict[str, list[Options]]:
     """Each method over its grid, without voting. Hard NMS, the yardstick, is never pinned."""
-    settings = {}
+    settings: dict[str, list[Options]] = {}
     for name, method in METHODS.items():
         options = base.replace(method=name, box_voting=None, static=False)
         is_pinned = method.is_soft and method.parameter in pinned

@@ -53,7 +53,7 @@ def only_label(dataset):
 @pytest.mark.parametrize(("suffix", "text"), [(".TXT", YOLO), (".Xml", VOC), (".json", COCO)])
 @pytest.mark.parametrize("as_windows", [False, True])
 def test_each_format_gives_the_same_label(read, tmp_path, suffix, text, as_windows):
-    (tmp_path / "data.yaml").write_text("names:\n  1: dog\n  0: no\n")
+    (tmp_path / "data.yaml").write_text("nc: 2\rnames:\r  1: dog\r  0: no\r")
     content = codecs.BOM_UTF8 + f"{text}\n\n".replace("\n", "\r\n").encode() if as_windows else text
     assert only_label(read(suffix, content)) == (BOX, "dog")
 
@@ -80,6 +80,9 @@ def test_keypoints_without_visibility_are_told_from_outlines(read, tmp_path):
 
     assert first_box("0 .6 .5 .1 .2 .58 .45 .62 .55") == [0.55, 0.4, 0.65, 0.6]
     assert first_box("0 .4 .4 .5 .4 .5 .5 .4 .5\n0 .8 .8 .9 .8 .9 .9 .8 .9") == [0.4, 0.4, 0.5, 0.5]
+    with pytest.warns(OnnxNmsWarning, match="kpt_shape: .2, 3."):
+        first_box("0 .6 .5 .1 .2 .58 .45 .9 .62 .55 .3")  # with scores for visibilities
+    assert first_box("0 .5 .5 .6 .6 .3 .3 .7 .3 .5 .7") == [0.2, 0.2, 0.8, 0.8]
     either = "0 .4 .4 .5 .4 .5 .5 .4 .5"
     with pytest.warns(OnnxNmsWarning, match="read as outlines.*kpt_shape: .2, 2."):
         assert first_box(either) == [0.4, 0.4, 0.5, 0.5]

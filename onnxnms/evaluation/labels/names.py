@@ -55,15 +55,9 @@ def is_name_list(path: Path) -> bool:
 
 def dataset_yaml(path: Path) -> dict[str, Any]:
     """The keys of a YAML file. One about something else is not parsed, so it may be broken."""
-    is_ours = re.search(
-        rb"""(?m)(^|[{,]|\xef\xbb\xbf) *["']?(names|nc|val)["']? *:""", _bytes(path)
-    )
+    content = read_bytes(path).replace(b"\0", b"")  # so that UTF-16 is refused, not passed over
+    is_ours = re.search(rb"""(?<![\w-])(names|val)["' ]*:""", content)
     return read_yaml(path) if is_ours else {}
-
-
-def _bytes(path: Path) -> bytes:
-    """Without UTF-16's marks, so that such a file is refused by name and not passed over."""
-    return read_bytes(path).replace(b"\0", b"").lstrip(b"\xff\xfe")
 
 
 def _places(folder: Path) -> tuple[list[Path], list[Path]]:

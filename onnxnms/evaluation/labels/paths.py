@@ -13,13 +13,21 @@ _PICTURES_TRIED = 20  # to tell which of several folders holds them
 
 def children(folder: Path) -> list[Path]:
     """What lies directly in a folder and is not hidden. A file or an unreadable folder has none."""
-    return sorted(path for path in folder.glob("*") if not path.name.startswith("."))
+    return [folder / name for name in _names_in(folder)]
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        names = os.listdir(folder)  # noqa: PTH208, since paths are slow for a million pictures
+    except OSError:
+        return []
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of some lower-case names that a folder holds, in any letter case."""
-    present = {path.name.lower(): path for path in children(folder)}
-    return next((present[name] for name in names if name in present), None)
+    present = {name.lower(): name for name in _names_in(folder)}
+    return next((folder / present[name] for name in names if name in present), None)
 
 
 def exists(path: Path) -> bool:

@@ -75,25 +75,46 @@ def _is_pose(lines: Sequence[_Line], stated_values: int | None, keypoint_count: 
         return True  # the third number of a keypoint is its visibility
     if more % 2 or not np.isfinite(table).all():
         return False
-    return more in (2 * keypoint_count, 3 * keypoint_count) or _lie_as_pose(table, lines[0].place)
+    if more in (2 * keypoint_count, 3 * keypoint_count):
+        return True
+    fitting = [size for size in (2, 3) if more % size == 0 and _lie_in_boxes(table, size)]
+    if more > 2 and _close_share(table) < (_NEARLY_ALL if fitting else 0.5):
+        return True
+    if 2 in fitting and _surrounded_share(table) >= 0.5:
+        return True
+    if fitting:
+        shape = [more // fitting[0], fitting[0]]
+        warn(
+            f"lines such as {lines[0].place} are read as outlines, but may be boxes with "
+            f"keypoints; if so, add kpt_shape: {shape} beside the names in a data.yaml"
+        )
+    return False
 
 
-def _lie_as_pose(table: Array, place: str) -> bool:
-    """Keypoints lie in a box that lies in the picture. An outline's points lie close together."""
-    pairs = table.reshape(len(table), -1, 2)
-    centres, sizes, points = pairs[:, :1], pairs[:, 1:2], pairs[:, 2:]
+def _lie_in_boxes(table: Array, point_size: int) -> bool:
+    """Read as keypoints, whether they lie in a box that lies in the picture."""
+    centres, sizes = table[:, None, :2], table[:, None, 2:4]
+    points = table[:, 4:].reshape(len(table), -1, point_size)[..., :2]
     in_picture = np.abs(centres - 0.5) + sizes / 2 <= 0.52
     in_box = (np.abs(points - centres) <= 0.75 * sizes) | (points <= 0)  # 0 is "not labelled"
-    if (in_picture & in_box).all(axis=(1, 2)).mean() < _NEARLY_ALL:
-        return False
-    spread = np.ptp(np.delete(pairs, 1, axis=1), axis=1).max(axis=1)
-    if (np.abs(sizes - centres).max(axis=(1, 2)) <= 1.5 * spread).mean() < _NEARLY_ALL:
-        return True
-    warn(
-        f"lines such as {place} are read as outlines, but may be boxes with keypoints; "
-        f"if so, add kpt_shape: [{points.shape[1]}, 2] beside the names in a data.yaml"
-    )
-    return False
+    return bool((in_picture & in_box).all(axis=(1, 2)).mean() >= _NEARLY_ALL)
+
+
+def _close_share(table: Array) -> float:
+    """An outline's second point lies near its others. A width and a height need not."""
+    points = table.reshape(len(table), -1, 2)
+    others = np.delete(points, 1, axis=1)
+    spread = np.ptp(np.where(others > 0, others, others[:, :1]), axis=1).max(axis=1)
+    return float((np.abs(points[:, 1] - points[:, 0]).max(axis=1) <= 2.5 * spread).mean())
+
+
+def _surrounded_share(table: Array) -> float:
+    """Keypoints often lie all around a box's centre, but an outline starts at its edge."""
+    points = table.reshape(len(table), -1, 2)
+    across, down = (points[:, 2:] - points[:, :1]).transpose(2, 0, 1)
+    angles = np.sort(np.arctan2(down, across))
+    gaps = np.diff(angles, append=angles[:, :1] + 2 * np.pi)
+    return float((gaps.max(axis=1) < 0.9 * np.pi).mean())
 
 
 def _label(line: _Line, is_pose: bool) -> Label:
