@@ -34,6 +34,7 @@ def append_tail(host: ir.Model, head: Head, options: Options, original_shapes: S
                 "rename that input"
             )
     own_outputs = list(graph.outputs)
+    original_shapes = _correct_shapes(own_outputs, head) | original_shapes
     new_outputs, new_names = tail.move_into(graph)
     head = _renamed(head, new_names)
 
@@ -108,6 +109,19 @@ def _renamed(head: Head, new_names: dict[str, str]) -> Head:
         tensors=tuple(map(renamed, head.tensors)),
         image=head.image and renamed(head.image),
     )
+
+
+def _correct_shapes(outputs: list[ir.Value], head: Head) -> Shapes:
+    """Return the declared shapes that had to go, since a runtime would take them at their word.
+
+    An exporter may leave an output with the sizes of its example, although the input's are open.
+    """
+    stale = {}
+    for value in (each for each in outputs if each.name in head.layout.tensor_names):
+        stated, spec = declared_shape(value), head.spec(value.name or "")
+        if any(isinstance(a, int) and a != b for a, b in zip(stated, spec.shape, strict=False)):
+            stale[spec.name], value.shape = stated, ir.Shape(spec.shape)
+    return stale
 
 
 def _describe(value: ir.Value, spec: TensorSpec) -> ir.Value:
