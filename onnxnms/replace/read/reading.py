@@ -27,6 +27,7 @@ class Reading:
     boxes: BoxColumns  # x first
     extent: tuple[int, int] | None  # the input's width and height in their unit, unless pixels
     classes: Columns | None  # None: the host has one class
+    class_count: int | None  # None: the graph does not show it
     images: Columns | None  # where the rows of a batch are joined: each row's image,
     counts: str | None  # or else the output that counts each image's rows
     coefficients: Columns | None
@@ -84,9 +85,19 @@ def _reading(tracer: Tracer, manifest: Manifest) -> Reading:
     runs = [run for run in runs if run != coefficients]
     corners = boxes.corners(sample.of(boxes.columns))
     keypoints = extras.find_keypoints(sample, runs, corners, np.array(extent or tracer.size))
-    masks = extras.find_masks(sample, tracer)
-    parts = (classes, images, counts, coefficients, keypoints, masks)
-    return Reading(sample.scores, boxes, extent, *parts, tracer.setting_inputs)
+    return Reading(
+        scores=sample.scores,
+        boxes=boxes,
+        extent=extent,
+        classes=classes,
+        class_count=_class_count(sample, classes),
+        images=images,
+        counts=counts,
+        coefficients=coefficients,
+        keypoints=keypoints,
+        masks=extras.find_masks(sample, tracer),
+        setting_inputs=tracer.setting_inputs,
+    )
 
 
 def _in_the_picture(
@@ -161,6 +172,16 @@ def _classes(sample: Sample, used: list[Columns]) -> Columns | None:
     score_index = sample.scores.indices[0]
     constant.sort(key=lambda c: (-columns[c][0], abs(c.indices[0] - score_index)))
     return next(iter(varied + constant), None)
+
+
+def _class_count(sample: Sample, classes: Columns | None) -> int | None:
+    """Known only if the host gives out the classes' own numbers, from 0."""
+    if classes is None:
+        return 1
+    values, known = sample.of(classes)[:, 0], sample.picks.classes
+    is_own = values.min() == 0 if np.isnan(known).all() else np.array_equal(values, known)
+    counts = sample.trace.class_counts
+    return max(counts) if is_own and len(counts) == 1 and values.max() < max(counts) else None
 
 
 def _distinct(*columns: Array) -> int:

@@ -46,6 +46,7 @@ class Trace(NamedTuple):
     picks: Picks
     entering: Array  # [N, 4]: the first image's boxes at the first NMS, in the host's order
     resized: list[tuple[int, int]]  # each width and height that the host gives the picture
+    class_counts: set[int]  # how many scores its NMS, or else each ArgMax, chooses among
 
 
 class Tracer:
@@ -80,9 +81,10 @@ class Tracer:
 
         self._copy, self._seeds = Instrumented(host), itertools.count(1)
         self._resized = self._expose_resizing(manifest.image.name)
+        self._choices = self._expose_choices()
         self._scramble(sites)
         for number, site in enumerate(self._sites):
-            self._copy.watch(number, site, [n for n in value_names(site) if n != site.scores])
+            self._copy.watch(number, site, value_names(site))
         self._copy.model.graph.sort()
 
     def runs(self) -> Iterator[Trace]:
@@ -106,6 +108,8 @@ class Tracer:
                 Picks(*map(np.concatenate, zip(*picks, strict=True))),
                 _entering(*seen[0])[0],
                 [(size[0], size[1]) for size in sizes if len(size) == 2],
+                {values[site.scores].shape[1] for site, values in seen if site.has_class_axis}
+                or {int(outputs[name][axis]) for name, axis in self._choices},
             )
 
     def _expose_resizing(self, picture: str) -> list[str]:
@@ -117,9 +121,20 @@ class Tracer:
             return [node.outputs[0] for node in readers if node.op_type not in flow.LAYERS]
 
         early = flow.closure(self._copy.find([picture], graph), step)
-        shapes = [self._copy.add(graph, "Shape", v) for v in early if flow.op_of(v) == "Resize"]
-        graph.outputs.extend(shapes)
-        return [shape.name or "" for shape in shapes]
+        return [self._expose_shape(value) for value in early if flow.op_of(value) == "Resize"]
+
+    def _expose_choices(self) -> list[tuple[str, int]]:
+        """Likewise of what each ArgMax reads, with its axis."""
+        nodes = [node for node in self._copy.model.graph if _is_hosts(node, "ArgMax")]
+        return [
+            (self._expose_shape(flow.operand(node)), node.attributes.get_int("axis", 0))
+            for node in nodes
+        ]
+
+    def _expose_shape(self, value: ir.Value) -> str:
+        graph = self._copy.model.graph
+        graph.outputs.append(shape := self._copy.add(graph, "Shape", value))
+        return shape.name or ""
 
     def _scramble(self, sites: tuple[SiteRecord, ...]) -> None:
         """Take every choice that the host makes by its scores out of its hands."""
@@ -127,17 +142,16 @@ class Tracer:
         scores = [copy.find([site.scores], copy.graph_of(site))[0] for site in sites]
         tested = [v for site in sites for v in copy.find(site.filtered, copy.graph_of(site))]
         before = flow.ancestors(scores)
-        nodes = [n for n in copy.model.graph.all_nodes() if not (n.name or "").startswith(PREFIX)]
         for limit in (each.limit for each in filters_on(tested)):
             ((node, slot),) = limit.uses
             lowest = np.full(limit.shape, -1, limit.dtype.numpy())
             node.replace_input_with(slot, copy.constant(graph_of(node), lowest))
-        for node in nodes:
-            if node.op_type == "ArgMax":
+        for node in list(copy.model.graph.all_nodes()):
+            if _is_hosts(node, "ArgMax"):
                 node.replace_input_with(0, self._first_few(node))
-            elif node.op_type == "TopK" and node in before:
+            elif _is_hosts(node, "TopK") and node in before:
                 node.replace_input_with(0, self._evenly_spread(node))
-            elif node.op_type == STANDARD_NMS and node in before:  # proposals keep their order
+            elif _is_hosts(node, STANDARD_NMS) and node in before:  # proposals keep their order
                 ones = ir.tensor(np.ones(1, np.float32))
                 shape = copy.add(graph_of(node), "Shape", flow.operand(node, 1))
                 node.replace_input_with(
@@ -183,6 +197,10 @@ class Tracer:
         return self._copy.add(
             graph, "RandomUniformLike", like, dtype=int(FLOAT), low=low, seed=seed
         )
+
+
+def _is_hosts(node: ir.Node, op_type: str) -> bool:
+    return node.op_type == op_type and not (node.name or "").startswith(PREFIX)
 
 
 def _is_final(wiring: Wiring) -> bool:
