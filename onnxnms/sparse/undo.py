@@ -96,6 +96,9 @@ def _put_back(
             onnx.GraphProto.FromString(base64.b64decode(record.removed))
         )
         own = {value: values[value.name or ""] for value in required_inputs(saved)}
+        known = values | values_by_name(saved)
+        if not (saved.outputs and known.keys() >= set(record.dense.layout.tensor_names)):
+            raise LookupError
     except (LookupError, ValueError, DecodeError, ir.serde.SerdeError):
         raise OnnxNmsError(
             "this model's dense head can no longer be restored, as after another tool has "

@@ -147,10 +147,13 @@ class _Timer:
 
 def _original(model: ir.Model, manifest: Manifest) -> ir.Model:
     """One whose size `sparse_head` has changed runs only as far as its last convolutions."""
-    host = unpatched(model)
+    host, plain = unpatched(model), without_frame(model)
     image = image_input(host)
     if manifest.sparse and manifest.image and image and is_resized(image, manifest.image.size):
-        return dense_detector(without_frame(model), manifest)
+        return dense_detector(plain, manifest)
+    shapes = {value.name: value.shape for value in plain.graph.inputs}
+    for value in host.graph.inputs:  # as patching fixed them, since an NPU takes no open size
+        value.shape = shapes.get(value.name, value.shape)
     return host
 
 

@@ -40,7 +40,7 @@ def report(source: Source, runtimes: Sequence[str], threads: Sequence[int]) -> N
         shutil.which("node") and (BROWSER_EXAMPLE / "node_modules").exists()
     ):
         print(
-            f"\nonnxruntime-web is left out: it needs Node.js and `npm install` in {BROWSER_EXAMPLE}"
+            f"\nonnxruntime-web is left out: it needs Node.js, and npm install in {BROWSER_EXAMPLE}"
         )
         runtimes = [runtime for runtime in runtimes if runtime != "web"]
     header = ["", "unpatched", "patched", *(f"sparse at {threshold}" for threshold, _ in SETTINGS)]

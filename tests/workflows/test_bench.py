@@ -25,6 +25,15 @@ def test_an_unpatched_file_is_patched_in_memory(run_cli):
     assert "6 detections" in result.stdout
 
 
+@pytest.mark.parametrize("flags", [[], ["--input-size=96", "--frame=bgr"]])
+def test_a_sparse_head_is_timed_whole_against_the_original(run_cli, flags):
+    result = run_cli("bench", DEMO, DEMO_PICTURE, "--sparse-head", "--runs=3", "--json", *flags)
+    cost = json.loads(result.stdout)
+    assert cost["detections"] >= 4
+    assert cost["whole_ratio"] == pytest.approx(cost["whole_ms"] / cost["detector_ms"])
+    assert cost["slowest_whole_ratio"] == pytest.approx(cost["whole_ratio"])
+
+
 def test_without_photos_it_says_what_it_timed(run_cli):
     result = run_cli("bench", DEMO, "--runs", 3)
     assert result.exit_code == 0

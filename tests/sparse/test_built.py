@@ -1,0 +1,155 @@
+"""A sparse head gives the detections of the dense file, on hosts that are built here."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxnms
+from onnxnms.patching.read import read_model
+from onnxnms.patching.write import whole_proto
+from onnxnms.sparse.undo import with_dense_head
+from onnxnms.spec.manifest import Manifest
+from onnxnms.workflows.kinds import unpatched
+from onnxnms.workflows.patch import patch_model
+from tests.hosts import DEMO, all_nodes, metadata, run, shape_of
+from tests.patching.checks import assert_refused
+from tests.sparse.hosts import (
+    ANCHOR_LAYOUT,
+    BRANCHES,
+    DISTANCE_LAYOUT,
+    anchor_host,
+    distance_host,
+    pictures,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:the layout custom may be wrong")
+
+
+def patched(host, layout=DISTANCE_LAYOUT, **options):
+    """Not verified, so that these tests stand on their own comparison."""
+    return whole_proto(patch_model(read_model(host), layout=layout, **options).model)
+
+
+def assert_same(ours, theirs, tolerance=1e-4):
+    assert ours.keys() == theirs.keys()
+    assert theirs["num_detections"].min() > 0
+    for name, expected in theirs.items():
+        np.testing.assert_allclose(ours[name], expected, atol=tolerance, err_msg=name)
+
+
+def dense_convolutions(model):
+    return sum(node.op_type == "Conv" for node in model.graph.node)
+
+
+@pytest.mark.parametrize("branch", BRANCHES)
+def test_each_kind_of_branch_with_few_candidates_and_with_many(branch):
+    host = distance_host(branch, batch="batch", opset=13 if branch == "residual" else 17)
+    dense, sparse = (patched(host, tunable=True, sparse_head=s) for s in (False, True))
+    # At each level the features and the scores' two are left, and what a pooling reads whole.
+    assert dense_convolutions(sparse) == (8 if branch == "squeezed" else 6)
+    for threshold in (0.25, 0.01):
+        feeds = {"images": pictures(2), "score_threshold": np.array([threshold], np.float32)}
+        assert_same(run(sparse, **feeds), run(dense, **feeds))
+    nothing = run(sparse, images=pictures(), score_threshold=np.array([1], np.float32))
+    assert nothing["num_detections"].item() == 0
+
+
+def test_an_objectness_gates_the_classes_and_its_convolution_is_split():
+    host = anchor_host(batch=2)
+    dense, sparse = (patched(host, ANCHOR_LAYOUT, sparse_head=s) for s in (False, True))
+    assert_same(run(sparse, images=pictures(2)), run(dense, images=pictures(2)))
+    head = Manifest.from_metadata(metadata(sparse)).head
+    assert [spec.shape[1] for spec in head.tensors if len(spec.shape) == 4] == [2, 2]
+    assert "Pow" not in {node.op_type for node in sparse.graph.node}
+
+
+def test_rounded_decoding_constants_are_kept():
+    host = distance_host(batch=2, rounding=0.05)
+    dense, sparse = (patched(host, sparse_head=s) for s in (False, True))
+    expected = run(dense, images=pictures(2))
+    assert_same(run(sparse, images=pictures(2)), expected)
+    assert_same(run(whole_proto(with_dense_head(read_model(sparse))), images=pictures(2)), expected)
+    assert onnxnms.verify(sparse, original=host)
+
+
+def test_a_float16_host_is_verified():
+    host = distance_host(dtype=np.float16)
+    assert dense_convolutions(onnxnms.patch(host, layout=DISTANCE_LAYOUT, sparse_head=True)) == 6
+
+
+def test_it_goes_with_the_other_options():
+    options = {"class_thresholds": {1: 0.1}, "classes": [0, 1], "min_size": 10, "frame": "rgb"}
+    options |= {"preprocessing": {"mean": [128] * 3, "std": [64] * 3}}
+    options |= {"box_voting": 0.5, "multi_label": False, "method": "linear"}
+    dense, sparse = (patched(distance_host(), sparse_head=s, **options) for s in (False, True))
+    frame = np.random.default_rng(0).integers(256, size=(1, 90, 160, 3), dtype=np.uint8)
+    assert_same(run(sparse, frame=frame), run(dense, frame=frame))
+    assert onnxnms.verify(sparse, [frame[0]])
+
+
+def test_the_static_form_uses_its_fixed_number_of_candidates():
+    host, options = distance_host(batch=2), {"static": True, "max_candidates": 24}
+    dense, sparse = (patched(host, sparse_head=s, **options) for s in (False, True))
+    assert dense_convolutions(sparse) < dense_convolutions(dense)
+    assert not {"Loop", "If", "NonZero"} & {node.op_type for node in all_nodes(sparse)}
+    assert_same(run(sparse, images=pictures(2)), run(dense, images=pictures(2)))
+    assert onnxnms.verify(sparse)
+    with pytest.raises(onnxnms.OnnxNmsError, match="is no faster; lower max_candidates"):
+        patched(host, sparse_head=True, static=True, max_candidates=512)
+
+
+@pytest.mark.parametrize("input_size", [None, (64, 160)])
+def test_patching_again_restores_the_dense_model(input_size):
+    host = distance_host()
+    onnx.helper.set_model_props(host, {"imgsz": "[96, 128]"})
+    sparse = patched(host, sparse_head=True, tunable=True, input_size=input_size)
+    restored = whole_proto(unpatched(read_model(sparse)))
+    for part in ("node", "initializer", "input", "output"):
+        ours, theirs = (getattr(model.graph, part) for model in (restored, host))
+        assert {each.name: each for each in ours} == {each.name: each for each in theirs}
+    assert metadata(restored) == metadata(host)
+    again = patched(sparse, layout=None)
+    assert_same(run(again, images=pictures()), run(patched(host), images=pictures()), tolerance=0)
+
+
+def test_a_fixed_size_can_change():
+    host = distance_host()
+    wide = onnxnms.patch(host, layout=DISTANCE_LAYOUT, sparse_head=True, input_size=(96, 256))
+    assert shape_of(wide.graph.input[0]) == [1, 3, 96, 256]
+    # Away from the seam, the left half of a doubled picture gives what the picture gave.
+    found = run(wide, images=np.tile(pictures(), 2))["detection_boxes"][0]
+    expected = run(patched(host), images=pictures())["detection_boxes"][0]
+    expected = expected[(expected[:, 2] > 0) & (expected[:, 2] < 80)]
+    assert len(expected) > 3
+    assert np.abs(expected[:, None] - found).max(axis=2).min(axis=1).max() < 1e-3
+
+
+def test_the_node_that_holds_a_size_is_named():
+    host = distance_host()
+    first = host.graph.node[0]
+    shape = onnx.numpy_helper.from_array(np.array([1, -1, 24, 32]), "old_size")
+    host.graph.initializer.append(shape)
+    holder = onnx.helper.make_node("Reshape", ["early", "old_size"], first.output, "holder")
+    host.graph.node.insert(1, holder)
+    first.output[0] = "early"
+    with pytest.raises(onnxnms.OnnxNmsError, match="the Reshape node 'holder' holds the old size"):
+        patched(host, sparse_head=True, input_size=64)
+
+
+def test_a_decoding_that_no_layout_describes_is_refused():
+    with pytest.raises(onnxnms.OnnxNmsError, match="its box values are decoded in a way"):
+        patched(distance_host(clip=True), sparse_head=True)
+
+
+@pytest.mark.parametrize("flag", ["--keep-raw", "--tail-only", "--replace-nms"])
+def test_options_that_need_the_dense_head_are_refused(run_cli, tmp_path, flag):
+    result = run_cli("patch", DEMO, "--sparse-head", flag, "-o", tmp_path / "out.onnx")
+    assert_refused(result, "sparse_head", flag[2:].replace("-", "_"))
+
+
+def test_a_plain_patch_mentions_it_where_it_would_pay(tmp_path):
+    def summary(model, **options):
+        return str(onnxnms.patch_file(model, tmp_path / "out.onnx", **options).summary())
+
+    assert "--sparse-head would skip about 6" in summary(distance_host(), layout=DISTANCE_LAYOUT)
+    assert "--sparse-head" not in summary(DEMO)
