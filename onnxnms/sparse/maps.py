@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxnms.onnx_utils.flow import closure, op_of
+from onnxnms.onnx_utils.flow import closure, maker, op_of, operand
 from onnxnms.onnx_utils.scopes import name_of, required_inputs
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, open_session
@@ -28,6 +28,7 @@ CELLWISE = frozenset(
 _FINISHING = QUANTISERS | {"Add", "Mul", "BatchNormalization"}
 # For an open size. Unequal sides tell x from y, but some hosts run only at their exported size.
 _SIZES = ((256, 384), (640, 640), (416, 416), (320, 320))
+_TWIN = f"{PREFIX}sparse/float/"
 _STRIDES = tuple(2**power for power in range(9))
 
 
@@ -67,9 +68,6 @@ def survey(host: ir.Model, image: ImageInput) -> Survey:
     for value, name in zip(values, names, strict=True):
         measuring.graph.append(ir.node("Shape", [twins[value.name or ""]], outputs=[ir.val(name)]))
     session = open_session(measuring, expose=names)
-    fed = closure(
-        required_inputs(host.graph), lambda v: [o for n in v.consumers() for o in n.outputs]
-    )
 
     failures = []
     for height, width in [image.size] if image.size else _SIZES:
@@ -82,13 +80,39 @@ def survey(host: ir.Model, image: ImageInput) -> Survey:
             failures.append(error)
             continue
         shapes = {v: tuple(map(int, run[name])) for v, name in zip(values, names, strict=True)}
-        return Survey(feeds, (lengths["H"], lengths["W"]), shapes, set(fed))
+        return Survey(feeds, (lengths["H"], lengths["W"]), shapes, fed_values(host.graph))
     raise failures[0]
 
 
 def has_quantiser(nodes: Iterable[ir.Node]) -> bool:
     """Whether they round what is computed, and not only the weights."""
-    return any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes)
+    return any(
+        node.op_type.startswith(("Quantize", "DynamicQuantize", "QLinear")) for node in nodes
+    )
+
+
+def fed_values(graph: ir.Graph) -> set[ir.Value]:
+    """Those that depend on an input."""
+    return set(
+        closure(required_inputs(graph), lambda v: [o for n in v.consumers() for o in n.outputs])
+    )
+
+
+def add_float_twins(graph: ir.Graph) -> None:
+    """A QLinearConv hands its integers straight on, so a map as real numbers has to be added.
+
+    The twins that nothing comes to read go again with the decoding.
+    """
+    for node in [node for node in graph if node.op_type == "QLinearConv"]:
+        (integers,), scale_and_zero = node.outputs, node.inputs[6:8]
+        twin = ir.val(_TWIN + (integers.name or ""))
+        inputs = [integers, *scale_and_zero]
+        node.append(ir.node("DequantizeLinear", inputs, outputs=[twin], name=twin.name))
+
+
+def integers_behind(value: ir.Value) -> ir.Value:
+    """What a twin was made from. Any other value is returned as it is."""
+    return operand(maker(value)) if (value.name or "").startswith(_TWIN) else value
 
 
 def maps_before(raw: Sequence[ir.Value], run: Survey) -> dict[int, list[ir.Value]]:
@@ -96,7 +120,8 @@ def maps_before(raw: Sequence[ir.Value], run: Survey) -> dict[int, list[ir.Value
     graph = raw[0].graph
     assert graph is not None
     convolved = (node.outputs[0] for node in graph if node.op_type in CONVOLUTIONS)
-    strides = {_finished(value, run): run.stride(value) for value in convolved}
+    maps = [_finished(value, run) for value in convolved if run.stride(value)]
+    ends = {integers_behind(value): value for value in maps}
     levels: dict[int, list[ir.Value]] = {}
     seen: set[ir.Value] = set()
     pending = list(reversed(raw))
@@ -104,8 +129,8 @@ def maps_before(raw: Sequence[ir.Value], run: Survey) -> dict[int, list[ir.Value
         if (value := pending.pop()) in seen:
             continue
         seen.add(value)
-        if stride := strides.get(value):
-            levels.setdefault(stride, []).append(value)
+        if value in ends:
+            levels.setdefault(run.stride(ends[value]) or 0, []).append(ends[value])
         elif (node := value.producer()) and node.op_type not in ("Shape", "Size"):
             pending += filter(None, reversed(node.inputs))
     return levels
@@ -113,6 +138,8 @@ def maps_before(raw: Sequence[ir.Value], run: Survey) -> dict[int, list[ir.Value
 
 def _finished(value: ir.Value, run: Survey) -> ir.Value:
     """A convolution's output as real numbers, with its bias and scale."""
+    if op_of(value) == "QLinearConv":
+        return next(o for n in value.consumers() for o in n.outputs if integers_behind(o) is value)
     stages = [value, *_finishing(value, run)]
     return next((stage for stage in reversed(stages) if op_of(stage) != "QuantizeLinear"), value)
 

@@ -16,7 +16,7 @@ from onnxnms.patching.splice import append_tail
 from onnxnms.runtime import RunError
 from onnxnms.sparse.branches import Branches, Plan, find_branches
 from onnxnms.sparse.coding import head_at_maps, unsupported
-from onnxnms.sparse.maps import Survey, has_quantiser, survey
+from onnxnms.sparse.maps import Survey, add_float_twins, has_quantiser, integers_behind, survey
 from onnxnms.sparse.resize import is_resized, resize
 from onnxnms.sparse.rounded import Measured
 from onnxnms.sparse.tables import THRESHOLD, tables_of, with_own_outputs, with_tables
@@ -100,13 +100,15 @@ def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured],
     """Remove the decoding. The last result names the other outputs that went with it."""
     if head.image is None:
         raise unsupported("no input takes a picture")
+    add_float_twins(host.graph)
     run = survey(host, head.image)
     (maps, rounded), values = head_at_maps(host, head, run), values_by_name(host.graph)
     ends = [values[name] for name in maps.layout.tensor_names]
     for value, spec in zip(ends, maps.tensors, strict=True):
         value.type = new_value(spec).type  # an output needs one, and an inner value may lack it
     others = [v for v in host.graph.outputs if v.name not in head.layout.tensor_names]
-    kept = [value for value in others if ancestors([value]).isdisjoint(map(maker, ends))]
+    last_nodes = {maker(integers_behind(value)) for value in ends}
+    kept = [value for value in others if ancestors([value]).isdisjoint(last_nodes)]
     keep_only(host.graph, [*ends, *kept])
     return maps, rounded, run, [repr(value.name) for value in others if value not in kept]
 

@@ -18,6 +18,7 @@ from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.inputs import Given, ReadyFeeds, Sources, made_up_input, read_inputs
+from onnxnms.sparse.maps import add_float_twins
 from onnxnms.sparse.resize import is_resized
 from onnxnms.sparse.scenes import border_scenes, painted_gate
 from onnxnms.sparse.tables import is_in_table, tables_of
@@ -193,6 +194,7 @@ class _Comparison:
         names = [
             outputs.renamed.get(name, name) for name in (*self.maps.layout.tensor_names, *kept)
         ]
+        add_float_twins(original.graph)
         values = values_by_name(original.graph)
         if values.keys() >= {*names, self.image.name}:  # or else `Original` says what is missing
             keep_only(original.graph, [values[name] for name in names])

@@ -1,17 +1,21 @@
 """A sparse head gives the detections of the dense file, on hosts that are built here."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 import onnxnms
 from onnxnms.patching.read import read_model
 from onnxnms.patching.write import whole_proto
+from onnxnms.runtime.inputs import read_inputs
 from onnxnms.sparse.undo import with_dense_head
 from onnxnms.spec.manifest import Manifest
 from onnxnms.workflows.kinds import unpatched
 from onnxnms.workflows.patch import patch_model
-from tests.hosts import DEMO, all_nodes, metadata, run, shape_of
+from tests.hosts import DEMO, DEMO_PICTURE, all_nodes, metadata, run, shape_of
 from tests.patching.checks import assert_refused
 from tests.sparse.hosts import (
     ANCHOR_LAYOUT,
@@ -134,6 +138,24 @@ def test_the_node_that_holds_a_size_is_named():
     first.output[0] = "early"
     with pytest.raises(onnxnms.OnnxNmsError, match="the Reshape node 'holder' holds the old size"):
         patched(host, sparse_head=True, input_size=64)
+
+
+@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator])
+def test_scores_that_a_static_quantiser_rounded_away_are_back(tmp_path, form):
+    plain = patch_model(read_model(DEMO)).model
+    manifest = Manifest.from_metadata(plain.metadata_props)
+    (given,) = read_inputs(plain, DEMO_PICTURE, manifest.image, manifest.preprocessing)
+    feeds, broken = [given.feeds, None], tmp_path / "broken.onnx"
+    reader = SimpleNamespace(get_next=lambda: feeds.pop(0))
+    unsigned = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
+    quantize_static(onnx.load(DEMO), broken, reader, form, **unsigned)
+    assert len(np.unique(run(broken, **given.feeds)["output0"][0, 4:])) <= 3
+
+    written = onnxnms.patch_file(broken, sparse_head=True, strict=True)
+    found, expected = (run(model, **given.feeds) for model in (written.path, whole_proto(plain)))
+    best = expected["detection_boxes"][0, :3, None]
+    assert np.abs(best - found["detection_boxes"][0]).max(axis=2).min(axis=1).max() < 3
+    assert len(np.unique(found["detection_scores"])) > 3
 
 
 def test_a_decoding_that_no_layout_describes_is_refused():
