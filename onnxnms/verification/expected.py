@@ -59,11 +59,11 @@ def expect(
 
 
 def _without_infinite(expected: Expected) -> Expected:
-    """From half the limit on, a box's side may be beyond it though its corners are not."""
+    """Near the limit, a box's side or the sum of its corners may be beyond it."""
     sizes, margins = np.abs(expected.candidates.boxes), expected.margins
     limit = margins.precision.limit
     kept = (sizes - margins.box < limit).all(axis=1)
-    return _filtered(expected, kept, (sizes + margins.box >= limit / 2).any(axis=1))
+    return _filtered(expected, kept, (sizes + margins.box >= limit / 5).any(axis=1))
 
 
 def _area_error(expected: Expected) -> float:

@@ -9,7 +9,6 @@ from onnxnms.spec.options import TINY, Suppression
 from onnxnms.spec.records import Array
 from onnxnms.verification.precision import FLOAT32, Precision
 
-ROUNDING, SIGMOID_ERROR = FLOAT32.rounding, FLOAT32.sigmoid_error
 # Below this, the products of a box's sides underflow float32.
 _SMALLEST_AREA = 1e-30
 

@@ -156,7 +156,9 @@ class _Painter:
         centre, size = centre + size * noise[0], size * np.exp(noise[1])
         if self.scene.broken:
             size = size * rng.choice([1, 1, 1, 1, -1, -1, 0], size.shape)  # flipped, or empty
-        return encode_boxes(field, centre, size, anchors, offset, extent)
+        values = encode_boxes(field, centre, size, anchors, offset, extent)
+        # An empty box may take the logarithm of 0, and not every device has an inf.
+        return np.where(np.isneginf(values) & (not self.scene.poisoned), -200, values)
 
     def _extras(self) -> dict[Field, Array]:
         layout, rng, count = self.layout, self.rng, len(self.anchors)

@@ -135,7 +135,7 @@ def _has_odd_values(expected: Expected, raw: RawBatch, image: int) -> bool:
     layout, predictions = raw.head.layout, expected.predictions
     views = [view for field in layout.fields.values() for view in raw.levels(field, image)]
     parts = (*views, predictions.boxes, predictions.scores)
-    limit = expected.margins.precision.limit / 2
+    limit = expected.margins.precision.limit / 5
     if not all(float(np.abs(part).max(initial=0)) < limit for part in parts):
         return True
     is_product = layout.objectness is not None and layout.scores.activation == "none"

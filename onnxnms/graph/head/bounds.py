@@ -80,7 +80,7 @@ def _largest(scores: Tensor, axis: int, classes: tuple[int, ...] | None) -> Tens
         best = op.Max(*halves.max(1, keep=False).reshape(-1, 2, scores.size(2)).split(2, axis=1))
         mean = op.MatMul(np.full((1, count), 1 / count, np.float32), scores)  # [B, 1, N]
         return (best + (mean - mean)).reshape(0, -1)
-    mean = scores.mean(axis, keep=False)
+    mean = scores.mean(axis)
     return scores.max(axis, keep=False) + (mean - mean)
 
 

@@ -23,17 +23,14 @@ from onnxnms.graph.trace.dsl import (
     indicator,
     op,
     positions_of,
-    sizes_of,
-    smaller,
     top,
-    vector,
 )
 from onnxnms.graph.trace.portable import empty
 from onnxnms.graph.trace.tracing import stage
 
 BLOCK_SIZE = 64
 LARGEST_BLOCK = 2 * BLOCK_SIZE  # with ties, and for all of an image's candidates at once
-POOL_PER_DETECTION = 12
+POOL_PER_DETECTION = 6
 
 
 class Ranking(NamedTuple):
@@ -44,7 +41,8 @@ class Ranking(NamedTuple):
 
 
 # Takes boxes, scores [1, n], the floors that a pick must exceed, and how many picks are enough.
-Settle = Callable[[Boxes, Tensor, Tensor, Length], Ranking]
+# Some score must exceed its floor.
+Settle = Callable[[Boxes, Tensor, Number, Length], Ranking]
 
 
 @stage("blocks")
@@ -52,7 +50,8 @@ def suppress(boxes: Boxes, scores: Tensor, threshold: Number, settings: Settings
     """Return the best K picks of scores [1, n]. `threshold` is the lowest of any class."""
     limit = settings.options.max_detections
     pool_size = max(POOL_PER_DETECTION * limit, 4 * BLOCK_SIZE)
-    just_below = just_below_one(scores)
+    has_any = _exceeds(scores, threshold)
+    just_below = just_below_one(has_any)
     by_rounds = partial(_by_rounds, just_below=just_below, settings=settings)
     in_parts = partial(_in_parts, just_below=just_below, settings=settings)
     by_blocks = partial(in_parts, size=BLOCK_SIZE, settle=by_rounds, decay=_decayed)
@@ -60,11 +59,8 @@ def suppress(boxes: Boxes, scores: Tensor, threshold: Number, settings: Settings
 
     floors = settings.floors(boxes.label)
     is_many = op.Size(scores) > LARGEST_BLOCK
-    has_any = op.Concat(scores, [[0.0]], axis=1).max(None) > threshold
-    many = only_if(is_many, lambda: by_pools(boxes, scores, scores * 0 + floors, limit), _none())
-    few = only_if(
-        has_any & ~is_many, lambda: by_rounds(boxes, scores, vector(floors), limit), _none()
-    )
+    many = only_if(has_any & is_many, lambda: by_pools(boxes, scores, floors, limit), _none())
+    few = only_if(has_any & ~is_many, lambda: by_rounds(boxes, scores, floors, limit), _none())
     positions, finals = join(many, few)
     return Ranking(positions.part(0, limit), finals.part(0, limit))
 
@@ -73,25 +69,31 @@ def _none() -> Ranking:
     return Ranking(empty(1, 0, dtype=np.int64), empty(1, 0))
 
 
+def _exceeds(scores: Tensor, threshold: Number) -> Tensor:
+    """Whether any of scores [1, n] does, where n may be 0."""
+    return op.Concat(scores, [[0.0]], axis=1).max(None) > threshold
+
+
 def _by_rounds(
-    boxes: Boxes, scores: Tensor, floors: Tensor, _: Length, just_below: Tensor, settings: Settings
+    boxes: Boxes, scores: Tensor, floors: Number, _: Length, just_below: Tensor, settings: Settings
 ) -> Ranking:
     block = Float32Block.of(boxes, LARGEST_BLOCK, just_below, settings)
+    lowest = floors.min(None) if isinstance(floors, Tensor) else floors
 
     def play(_: Tensor, live: Tensor, final: Tensor) -> tuple[Tensor, list[Tensor]]:
         won, live = block.play_round(live, floors)
-        return (live - floors).max(None) > 0, [live, final + won]
+        return live.max(None) > lowest, [live, final + won]
 
     final, live = block.play_round(scores, floors)
     _, final = loop(LARGEST_BLOCK, None, [live, final], play)  # every round picks
-    positions = block.best_first(final, indicator(final > 0).sum(1, keep=False).to(INT64))
+    positions = block.best_first(final, indicator(final > floors).sum(1, keep=False).to(INT64))
     return Ranking(positions, final.take(positions))
 
 
 def _in_parts(
     boxes: Boxes,
     scores: Tensor,
-    floors: Tensor,
+    floors: Number,
     enough: Length,
     size: int,
     settle: Settle,
@@ -100,36 +102,31 @@ def _in_parts(
     settings: Settings,
 ) -> Ranking:
     def next_part(
-        _: Tensor, positions: Tensor, live: Tensor, picks: Tensor, finals: Tensor
+        _: Tensor, live: Tensor, picks: Tensor, finals: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        own_floors = floors.take(positions)
         cuts, cut = _cuts(live, size, just_below)
-        cuts = op.Max(cuts, own_floors)  # [1, live]
-        members = positions_of(live > cuts)  # [1, m], counted among the live
-        at = positions.take(members)
+        cuts = op.Max(cuts, floors)  # [1, n]
+        members = positions_of(live > cuts)  # [1, m]
         part = settle(
-            boxes.take(at), live.take(members), cuts.take(members), enough - picks.length()
+            boxes.take(members), live.take(members), cuts.take(members), enough - op.Size(picks)
         )
-        winners = at.take(part.positions)  # [1, w]
+        winners = members.take(part.positions)  # [1, w]
         picks = op.Concat(picks, winners, axis=1)
 
         def decay_the_rest() -> list[Tensor]:
-            left = decay(live, boxes.take(positions), boxes.take(winners), settings)
+            """Winners and the dead get the score 0."""
             # A member that did not win has sunk to its cut. Min holds that against rounding.
-            left = op.Min(left, cuts)
-            left = op.ScatterElements(left, members.take(part.positions), part.scores * 0, axis=1)
-            alive = positions_of(left > own_floors)
-            return [positions.take(alive), left.take(alive)]
+            left = op.Min(decay(live, boxes, boxes.take(winners), settings), cuts)
+            left = op.ScatterElements(left, winners, part.scores * 0, axis=1)
+            return [left * indicator(left > floors)]
 
         # Winners outrank all that is left, so enough of them end the work.
-        goes_on = (sizes_of(picks.length()) < enough) & (cut > 0)
-        rest = only_if(goes_on, decay_the_rest, _none())
-        return op.Size(rest[0]) > 0, [*rest, picks, op.Concat(finals, part.scores, axis=1)]
+        goes_on = (op.Size(picks) < enough) & (cut > 0)
+        (rest,) = only_if(goes_on, decay_the_rest, [empty(1, 0)])
+        return _exceeds(rest, 0.0), [rest, picks, op.Concat(finals, part.scores, axis=1)]
 
-    positions = positions_of(scores > floors)
-    state = [positions, scores.take(positions), *_none()]
     trips = settings.options.max_detections  # every part picks
-    return Ranking(*loop(trips, op.Size(positions) > 0, state, next_part)[2:])
+    return Ranking(*loop(trips, None, [scores, *_none()], next_part)[1:])
 
 
 def _cuts(scores: Tensor, count: int, just_below: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,8 +135,8 @@ def _cuts(scores: Tensor, count: int, just_below: Tensor) -> tuple[Tensor, Tenso
 
     However many tie with the last, only the earliest `count` of them exceed their cut.
     """
-    padded = op.Concat(scores, [[0.0]], axis=1)
-    cut = top(padded, smaller(padded.length(), count), is_sorted=False)[0].min(1)
+    padded = op.Concat(scores, op.Expand(0.0, [1, count]), axis=1)
+    cut = top(padded, count, is_sorted=False)[0].min(1)
     is_late = op.CumSum(indicator(op.Equal(scores, cut)), 1) > count
     return op.Max(indicator(is_late), just_below) * cut, cut
 
@@ -149,7 +146,12 @@ def _decayed(scores: Tensor, boxes: Boxes, winners: Boxes, settings: Settings) -
 
 
 def _decayed_in_chunks(scores: Tensor, boxes: Boxes, winners: Boxes, settings: Settings) -> Tensor:
-    def apply_chunk(so_far: Tensor, table: Tensor) -> Tensor:
-        return _decayed(so_far, boxes, winners.with_table(table), settings)
+    """For all of an image's candidates, of which few may still be alive."""
+    alive = positions_of(scores > 0)
+    rest = boxes.take(alive)
 
-    return fold_chunks(winners.table, scores.length(), scores, apply_chunk)
+    def apply_chunk(so_far: Tensor, table: Tensor) -> Tensor:
+        return _decayed(so_far, rest, winners.with_table(table), settings)
+
+    left = fold_chunks(winners.table, alive.length(), scores.take(alive), apply_chunk)
+    return op.ScatterElements(scores, alive, left, axis=1)

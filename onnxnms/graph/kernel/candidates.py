@@ -39,11 +39,13 @@ class Candidates:
     ) -> Self:
         """From corners [4, n]. A candidate that is not finite gets the score 0 and an empty box."""
         values = op.Concat(corners, scores, *([] if angle is None else [angle]), axis=0)
-        is_kept = are_finite(values, settings.value_limit if settings else HUGE)  # [1, n]
-        kind = Boxes
+        kind: type[Boxes]
         if settings and settings.options.static:
             # Whatever fills the spare places must have no say in the scale.
-            kind, is_kept = ScaledBoxes, op.Where(is_kept, scores, 0.0) > settings.score_threshold
+            finite_scores = op.Where(are_finite(values, settings.value_limit), scores, 0.0)
+            kind, is_kept = ScaledBoxes, finite_scores > settings.score_threshold
+        else:
+            kind, is_kept = Boxes, op.Abs(values).sum(0) < HUGE  # a maximum could hide a NaN
         values = op.Where(is_kept, values, 0.0)
         angle = None if angle is None else values.part(5, 6, axis=0)
         boxes = kind.of(values.part(0, 4, axis=0), label, angle)

@@ -14,7 +14,7 @@ import numpy as np
 from onnxnms.graph.kernel.decay import factors, penalties
 from onnxnms.graph.kernel.overlap import Boxes, overlaps
 from onnxnms.graph.settings import Settings
-from onnxnms.graph.trace.dsl import FLOAT, Length, Number, Tensor, constant, indicator, op, top
+from onnxnms.graph.trace.dsl import Length, Number, Tensor, constant, indicator, op, top
 from onnxnms.graph.trace.integers import count_ones, falling_keys
 from onnxnms.graph.trace.tracing import stage
 
@@ -27,20 +27,20 @@ class Block(ABC):
     penalties: Tensor  # [n, n]
 
     @stage("rounds")
-    def play_round(self, live: Tensor, floor: Number) -> tuple[Tensor, Tensor]:
+    def play_round(self, live: Tensor, floors: Number) -> tuple[Tensor, Tensor]:
         """live scores [1, n] -> the winners' scores, and the others' after decay; 0 elsewhere.
 
-        Only a score above `floor` wins. One that has sunk below it may stay live, since it
-        outranks no winner, unless classes have floors of their own.
+        A score that has sunk to its floor may still win, and the caller drops it. That is harmless,
+        since it outranks no score above the floor, unless classes have floors of their own.
         """
-        wins = self.winners(live, floor)
+        wins = self.winners(live)
         won = live * wins
         live = (live - won) * factors(wins @ self.penalties, self.settings)
-        return won, live * indicator(live > floor) if self.settings.class_thresholds else live
+        return won, live * indicator(live > floors) if self.settings.class_thresholds else live
 
     @abstractmethod
-    def winners(self, live: Tensor, floor: Number) -> Tensor:
-        """[1, n]: 1 for the scores above `floor` that outrank all their neighbours, else 0."""
+    def winners(self, live: Tensor) -> Tensor:
+        """[1, n]: 1 for the scores above 0 that outrank all their neighbours, else 0."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Float32Block(Block):
         precedence = op.Max(op.Slice(_is_earlier(most), [0, 0], op.Shape(charges)), just_below)
         return cls(settings, charges, precedence, indicator(charges > 0) * precedence)
 
-    def winners(self, live: Tensor, floor: Number) -> Tensor:
-        return indicator(live > op.Max((self.rivalry * live).max(1, keep=False), floor))
+    def winners(self, live: Tensor) -> Tensor:
+        return indicator(live > (self.rivalry * live).max(1, keep=False))
 
     @stage("rank")
     def best_first(self, scores: Tensor, count: Length) -> Tensor:
@@ -86,11 +86,11 @@ class StaticBlock(Block):
         signs = 1 - _is_earlier(charges.fixed_size(0)) * 2
         return cls(settings, charges, indicator(charges > 0) * signs)
 
-    def winners(self, live: Tensor, floor: Number) -> Tensor:
+    def winners(self, live: Tensor) -> Tensor:
         """A winner exceeds its earlier neighbours, and is not exceeded by a later one."""
         rivals = self.sides * live
         earlier, later = rivals.min(1, keep=False) * -1, rivals.max(1, keep=False)  # each [n]
-        return op.Relu(indicator(live > op.Max(earlier, floor)) - indicator(live < later))
+        return op.Relu(indicator(live > earlier) - indicator(live < later))
 
     @stage("rank")
     def best_first(self, scores: Tensor, count: int) -> Tensor:
@@ -105,13 +105,13 @@ class StaticBlock(Block):
         return top(falling_keys(ranks, size), count)[1]
 
 
-def just_below_one(anything: Tensor) -> Tensor:
+def just_below_one(is_needed: Tensor) -> Tensor:
     """Times this, a float32 becomes the next one down: a > b * just_below means a >= b.
 
-    A converter would round such a constant to 1. So it is worked out from the size of a tensor,
-    which is never 0 where it matters, and is known only when the model runs.
+    A converter would round such a constant to 1. So it is worked out from a condition, which is
+    known only when the model runs.
     """
-    root = op.Min(op.Size(anything).to(FLOAT), 1.0) * 2.0**-12
+    root = op.Where(is_needed, 2.0**-12, 0.0)
     return 1 - root * root
 
 

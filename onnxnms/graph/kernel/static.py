@@ -43,6 +43,7 @@ class StaticKernel:
         for _ in range(options.rounds - 1):
             won, live = block.play_round(live, floors)
             final = final + won
+        final = final * indicator(final > threshold)
         positions = block.best_first(final, min(limit, count))
         finals = final.take(positions)
         picks = candidates.picked(positions, finals)

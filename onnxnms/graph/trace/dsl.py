@@ -114,8 +114,8 @@ class Tensor:
     def sum(self, axis: int | None, *, keep: bool = True) -> Tensor:
         return self._reduce("ReduceSum", axis, keep)
 
-    def mean(self, axis: int, *, keep: bool = True) -> Tensor:
-        return self._reduce("ReduceMean", axis, keep)
+    def mean(self, axis: int) -> Tensor:
+        return self._reduce("ReduceMean", axis, keep=False)
 
     def product(self, axis: int) -> Tensor:
         return self._reduce("ReduceProd", axis, keep=True)
@@ -192,12 +192,6 @@ def top(
     manner = {"largest": int(largest), "sorted": int(is_sorted)}
     best, positions = call("TopK", values, sizes_of(count), outputs=2, axis=1, **manner)
     return best, positions
-
-
-def smaller(first: Length, second: Length) -> Tensor:
-    """Min, which takes no integers at opset 11."""
-    first, second = sizes_of(first), sizes_of(second)
-    return op.Where(first < second, first, second).reshape(1)  # so that OpenVINO learns the shape
 
 
 def as_float(size: Length) -> Number:

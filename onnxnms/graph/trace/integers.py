@@ -30,7 +30,11 @@ def count_ones(indicators: Tensor, axis: int) -> Tensor:
     if size > LARGEST_COUNT:
         starts = range(0, size, LARGEST_COUNT)
         parts = [indicators.part(at, min(at + LARGEST_COUNT, size), axis) for at in starts]
-    return functools.reduce(operator.add, (part.sum(axis).row().to(INT64) for part in parts))
+    # onnxruntime is several times slower to sum the first axis than to multiply by ones.
+    sums = (
+        part.sum(1) if axis else constant([[1.0] * part.fixed_size(0)]) @ part for part in parts
+    )
+    return functools.reduce(operator.add, (each.row().to(INT64) for each in sums))
 
 
 def falling_keys(numbers: Tensor, bound: int) -> Tensor:
