@@ -47,7 +47,8 @@ def _padded(table: Tensor, rows: int, filler: int, is_real: Tensor | None, limit
     if is_real is None:  # more than enough and then cut, so that no size need be worked out
         return op.Concat(table, op.Expand(fill, [rows, limit]), axis=1).part(0, limit)
     count = is_real.fixed_size(1)
-    unused = constant([[filler] * count], table.dtype.numpy())  # LiteRT broadcasts no integer here
+    # LiteRT broadcasts no integer in a Where, and MNN nothing but a single number.
+    unused = fill if rows > 1 else constant([[filler] * count], table.dtype.numpy())
     table, missing = op.Where(is_real, table, unused), limit - count
     return op.Concat(table, op.Expand(fill, [rows, missing]), axis=1) if missing else table
 

@@ -27,7 +27,7 @@ from onnxnms.verification.precision import FLOAT16, FLOAT32, precision_named
 from onnxnms.verification.raw import InputSize, RawBatch, misfit
 from onnxnms.verification.report import Exactness, Report, Tally
 from onnxnms.verification.rows import Checked, check_batch
-from onnxnms.verification.simulation import knows_float16, open_in_float16
+from onnxnms.verification.simulation import float16_remedy, knows_float16, open_in_float16
 from onnxnms.verification.static import needs
 from onnxnms.verification.tail import check_scenes
 
@@ -58,7 +58,10 @@ class Verifier:
         self._on_float16_device = computes_in_float16(provider) and (
             precision is None or self.precision.is_float16
         )
+        self._simulates = self.precision.is_float16 and not self._on_float16_device
         self._simulated_tail: Session | None = None
+        if self._simulates:
+            self.report = replace(self.report, precision="float16", simulated=True)
 
     def run(self, images: Sources) -> Report:
         # A tail alone takes pictures by way of the original.
@@ -67,6 +70,8 @@ class Verifier:
         inputs = read_inputs(takes_pictures, images, *fed)
         if faults := tuple(contradictions(self.model, self.manifest)):
             return replace(self.report, faults=faults)
+        if self._simulates and not self.options.static:  # its loops would run to their bounds
+            return replace(self.report, faults=(float16_remedy(self.tail, self.options),))
         has_detector = self.original or not self._is_tail
         made_up = made_up_input(takes_pictures, *fed) if has_detector else None
         self._check_tail(self._size_of(made_up.feeds if made_up else {}))
@@ -75,7 +80,7 @@ class Verifier:
         except RunError as error:
             self._blame(error, made_up)
         if self.precision.is_float16 and self.report.found_wrong:
-            self._add(notes=self._float16_remedy())
+            self._add(notes=float16_remedy(self.tail, self.options))
         return self.report
 
     @property
@@ -126,8 +131,7 @@ class Verifier:
         """This also settles the precision, which depends on the file and on where it runs."""
         if knows_float16(self.tail):
             self.precision = self.precision.limited_to(LARGEST)
-        if self.precision.is_float16 and not self._on_float16_device:
-            self.report = replace(self.report, precision="float16", simulated=True)
+        if self._simulates:
             self._simulated_tail = open_in_float16(self.tail, self.open)
             return self._simulated_tail
         session = self.open(self.tail)
@@ -136,13 +140,6 @@ class Verifier:
             self.precision = replace(FLOAT16, has_nan=False)
         self.report = replace(self.report, precision=self.precision.name, tail_placement=placement)
         return session
-
-    def _float16_remedy(self) -> str:
-        if not self.options.static:
-            return "the default form needs float32; for a float16 device, patch again with --static"
-        if not knows_float16(self.tail):
-            return "an older onnxnms made this static form, which needs float32; patch again"
-        return "use milder options, or run this part in float32, as --tail-only allows"
 
     def _check_whole(self, inputs: Iterator[Given], made_up: Given | None) -> None:
         """Run the file as it will be used, and check it on the raw tensors of that same run."""

@@ -15,6 +15,7 @@ from onnxnms.runtime import Session
 from onnxnms.runtime.contract import Feeds, Tensors
 from onnxnms.spec.float16 import LARGEST
 from onnxnms.spec.manifest import PREFIX
+from onnxnms.spec.options import Options
 
 _CANARY = f"{PREFIX}float16/canary"
 _FLOAT, _FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
@@ -52,6 +53,14 @@ def knows_float16(tail: ir.Model) -> bool:
     values = (value for node in tail.graph for value in node.inputs if value is not None)
     tensors = map(ir.convenience.get_const_tensor, values)
     return any(each is not None and each.size == 1 and each.numpy() == LARGEST for each in tensors)
+
+
+def float16_remedy(tail: ir.Model, options: Options) -> str:
+    if not options.static:
+        return "the default form needs float32; for a float16 device, patch again with --static"
+    if not knows_float16(tail):
+        return "an older onnxnms made this static form, which needs float32; patch again"
+    return "avoid options that float16 cannot hold, such as a tiny sigma, or run it in float32"
 
 
 def _round_all_values(graph: ir.Graph) -> None:

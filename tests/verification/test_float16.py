@@ -21,7 +21,7 @@ from tests.verification.heads import random_case
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-# Exported by the first release, with 40 boxes, 2 classes, 16 candidates and 2 rounds. Never remake it.
+# Exported by the first release, for 40 boxes of 2 classes. Never remake it.
 OLDER = Path(__file__).parent / "files" / "static_before_float16.onnx"
 SMALL = {"static": True, "batch_size": 1, "max_candidates": 64, "rounds": 3}
 
@@ -140,9 +140,9 @@ def test_each_static_file_keeps_its_own_limit():
 
 
 def test_the_default_form_is_told_to_be_static():
-    report = in_float16(onnxnms.export(max_detections=5))
+    report = in_float16(onnxnms.export())
     assert not report.ok
-    assert "--static" in report.notes[0]
+    assert "--static" in report.problems[0]
 
 
 def test_patch_checks_the_static_form_by_itself(tmp_path):
