@@ -10,16 +10,16 @@ MOST_HIDDEN = 0.25  # of any box's area, under one caption
 MOST_CROSSED = 0.6  # the outlines that run through a caption, over the length of its own
 
 
-class Captions:
+class CaptionPlaces:
     """Hands out places, first come first served."""
 
-    def __init__(self, boxes: Array, image_size: tuple[int, int], stroke: int) -> None:
-        self._boxes, self._image_size = boxes.astype(np.float64), np.array(image_size)
+    def __init__(self, boxes: Array, photo_size: tuple[int, int], stroke: int) -> None:
+        self._boxes, self._photo = boxes.astype(np.float64), np.array(photo_size[::-1])
         self._stroke = stroke
         self._areas = np.maximum((self._boxes[:, 2:] - self._boxes[:, :2]).prod(axis=1), 1)
         self._taken = np.zeros((0, 4))
 
-    def place(self, index: int, size: Sequence[float]) -> Array | None:
+    def take(self, index: int, size: Sequence[float]) -> Array | None:
         """The best free rectangle of this width and height that touches a box, if there is one."""
         places = self._around(self._boxes[index], np.array(size))
         shared = _shared_sides(places, self._boxes)  # [places, boxes, 2]
@@ -41,7 +41,7 @@ class Captions:
         (left, top, right, bottom), (width, height) = box, size
         tops = (top - height, top, bottom, bottom - height)
         corners = [(x, y) for y in tops for x in (left, right - width)]
-        starts = np.clip(corners, 0, np.maximum(self._image_size - size, 0))
+        starts = np.clip(corners, 0, np.maximum(self._photo - size, 0))
         return np.hstack([starts, starts + size])
 
 

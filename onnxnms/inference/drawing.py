@@ -2,7 +2,7 @@
 
 import colorsys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import cast
@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from onnxnms.inference.captions import Captions
+from onnxnms.inference.captions import CaptionPlaces
 from onnxnms.inference.comparison import Comparison
 from onnxnms.inference.detections import VISIBLE, Detections
 from onnxnms.runtime.pictures import Picture
@@ -18,7 +18,7 @@ from onnxnms.spec.records import Array
 
 Colour = tuple[int, int, int]
 SAVED_COLOUR = (220, 20, 60)  # no class has a red
-MASK_OPACITY = 130  # of 255
+MASK_OPACITY, PLATE_OPACITY = 130, 185  # of 255
 LONGEST_NAME = 40
 MOST_CAPTIONS = 300
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread any number of hues evenly
@@ -38,7 +38,7 @@ def draw(picture: Picture, found: Detections, saved: Array | None = None) -> Ima
     image = Image.fromarray(picture).copy()
     if not len(found):
         return image
-    pen, unit = ImageDraw.Draw(image), _unit(image, found)
+    pen, unit = ImageDraw.Draw(image, "RGBA"), _unit(image, found)
     stroke = max(1, round(unit / 300))
     saved = np.zeros(len(found), bool) if saved is None else saved
     colours = [SAVED_COLOUR if s else _colour(c) for c, s in zip(found.classes, saved, strict=True)]
@@ -50,24 +50,18 @@ def draw(picture: Picture, found: Detections, saved: Array | None = None) -> Ima
             opacity = Image.fromarray(patch * np.uint8(MASK_OPACITY))
             image.paste(_rgb(_GOLDEN * index, 0.85, 1), (left, top), opacity)
 
-    # Captions come before the outlines, so that none can cover one.
-    captions = Captions(found.upright_boxes, image.size, stroke)
-    font, names = _font(max(10, round(6 + unit / 64))), found.names
-    for index in order[::-1][:MOST_CAPTIONS]:
-        score = f"{found.scores[index]:.2f}"
-        full = f"{'saved: ' * bool(saved[index])}{_in_ascii(names[index][:LONGEST_NAME])} {score}"
-        for text in (full, "saved" if saved[index] else score):
-            size = pen.textlength(text, font) + font.size / 2, font.size * 1.3
-            if (place := captions.place(index, size)) is not None:
-                pen.rectangle(place.tolist(), colours[index])
-                pen.text(((place[:2] + place[2:]) / 2).tolist(), text, "white", font, anchor="mm")
-                break
-
+    # Outlines lie over the captions' plates, so that none is hidden, and letters over both.
+    font = _font(max(10, round(6 + unit / 80)))
+    captions = list(_captions(found, saved, order[::-1], font, stroke))
+    for index, _, place in captions:
+        pen.rectangle(place.tolist(), (*colours[index], PLATE_OPACITY))
     for index, corners in zip(order, found.corners[order].tolist(), strict=True):
         width = stroke * 2 if saved[index] else stroke
         pen.line([(x, y) for x, y in corners + corners[:2]], colours[index], width, joint="curve")
         if found.keypoints is not None:
             _draw_keypoints(pen, found.keypoints[index].tolist(), colours[index], stroke)
+    for _, text, place in captions:
+        pen.text(((place[:2] + place[2:]) / 2).tolist(), text, "white", font, anchor="mm")
     return image
 
 
@@ -88,6 +82,21 @@ def side_by_side(picture: Picture, comparison: Comparison) -> Image.Image:
         sheet.paste(panel, (left, heading))
         pen.text((left + width / 2, size), title, "black", font, anchor="mm")
     return sheet
+
+
+def _captions(
+    found: Detections, saved: Array, order: list[int], font: ImageFont.FreeTypeFont, stroke: int
+) -> Iterator[tuple[int, str, Array]]:
+    """Each detection's text and its place. With little room it is shorter, or left out."""
+    places, names = CaptionPlaces(found.upright_boxes, found.photo_size, stroke), found.names
+    for index in order[:MOST_CAPTIONS]:
+        score = f"{found.scores[index]:.2f}"
+        text = f"{_in_ascii(names[index][:LONGEST_NAME])} {score}"
+        for wording in (f"saved: {text}", "saved") if saved[index] else (text, score):
+            size = font.getlength(wording) + font.size / 2, font.size * 1.3
+            if (place := places.take(index, size)) is not None:
+                yield index, wording, place
+                break
 
 
 def _draw_keypoints(

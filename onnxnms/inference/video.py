@@ -33,7 +33,7 @@ _ONE_LOCAL_FILE = {
 USUAL_RATE = Fraction(25)  # frames a second, where nothing says
 _TICK = Fraction(1, 90_000)  # seconds; it divides a frame's time at all the usual rates
 _BT_601 = 6  # FFmpeg's number for the matrix by which it turns RGB into YUV; players must know it
-_MOST_MISSING = 0.5  # seconds by which a whole file may end before the length that it states
+_MOST_MISSING = 0.1  # seconds by which a whole file may end before the length that it states
 
 
 def is_video(path: Path) -> bool:
@@ -57,10 +57,8 @@ class VideoReader:
         self._stream.codec_context.thread_count = threads or 0
         self._rate: Fraction = self._stream.guessed_rate or USUAL_RATE
         self._shortfall = ""  # why the file ended early
-        self._seconds: float = (self._file.duration or 0) / self._av.time_base
-        self._is_avi = self._file.format.name == "avi"
-        if self._is_avi:  # FFmpeg shortens its duration to what is there
-            self._seconds = float(self._stream.frames * self._stream.time_base)
+        self._format = self._file.format.name.partition(",")[0]
+        self._seconds = self._stated_seconds()
         self.frame_count: int = self._stream.frames or round(self._seconds * self._rate)  # or 0
 
     def close(self) -> None:
@@ -73,7 +71,7 @@ class VideoReader:
         for number, (stamp, picture) in enumerate(self._decoded()):
             start = stamp if start is None else start
             # An AVI holds no times, and FFmpeg's guesses can be out of order.
-            if stamp is None or start is None or self._is_avi:
+            if stamp is None or start is None or self._format == "avi":
                 time = float(number / self._rate)
             else:
                 time = stamp - start
@@ -84,14 +82,19 @@ class VideoReader:
         if number < 0:
             raise OnnxNmsError(f"{path} holds no frame; check its source")
 
+    def _stated_seconds(self) -> float:
+        """The length in the file's header. It is 0 for the formats where FFmpeg estimates one."""
+        if self._format == "avi":  # FFmpeg shortens its duration to what is there
+            return float(self._stream.frames * self._stream.time_base)
+        is_stated = self._format in ("mov", "matroska")
+        return float(self._file.duration or 0) / self._av.time_base if is_stated else 0
+
     def _decoded(self) -> Iterator[tuple[float | None, Picture | None]]:
         """Each frame's time, if it has one, and its picture, unless it is damaged."""
         # Frames are stored in another order than they are shown, so a lost one waits for its turn.
         lost: list[float] = []
         for packet in self._packets():
-            try:
-                frames = self._stream.decode(packet)
-            except self._av.FFmpegError:
+            if (frames := self._frames_in(packet)) is None:
                 if packet is None or packet.pts is None:
                     yield None, None
                 else:
@@ -103,6 +106,15 @@ class VideoReader:
                     yield heapq.heappop(lost), None
                 yield time, None if frame.is_corrupt else self._upright(frame)
         yield from ((time, None) for time in sorted(lost))
+
+    def _frames_in(self, packet: Any) -> list[Any] | None:
+        """Those that the decoder can give after this packet, or None if it is damaged."""
+        if packet is not None and packet.is_corrupt:
+            return None
+        try:
+            return list(self._stream.decode(packet))
+        except self._av.FFmpegError:
+            return None
 
     def _packets(self) -> Iterator[Any]:
         """The video's packets, and last None, which makes the decoder give up what it holds."""

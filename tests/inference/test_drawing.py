@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnxnms.inference.captions import MOST_HIDDEN, Captions
+from onnxnms.inference.captions import MOST_HIDDEN, CaptionPlaces
 from onnxnms.inference.detections import Detections, Mask
 from onnxnms.inference.drawing import draw
 from onnxnms.runtime.preprocess import Placement
@@ -42,22 +42,20 @@ def test_the_skeleton_joins_the_keypoints_that_are_seen():
     assert not other[100, 150].any()
 
 
-def test_no_caption_covers_an_outline():
+def test_outlines_run_on_through_captions():
     boxes = crowd()
     image = np.asarray(draw(BLACK, detections(boxes)))
     colour = image[boxes[0, 1], boxes[0, 0]]
-    assert (image > 240).all(axis=2).sum() > 0  # there is white text
+    assert ((image < colour).all(axis=2) & image.any(axis=2)).sum() > 2000  # the darker plates
     for left, top, right, bottom in boxes:
-        assert (image[[top, bottom], left:right] == colour).all()
-        assert (image[top:bottom, [left, right]] == colour).all()
+        assert (image[[top, bottom], left:right] >= colour).all()  # the colour, or a white letter
+        assert (image[top:bottom, [left, right]] >= colour).all()
 
 
 def test_captions_keep_off_each_other_and_off_small_boxes():
     boxes = crowd()
-    captions, covered = Captions(boxes, SIZE[::-1], 1), np.zeros(SIZE, int)
-    places = [
-        place for index in range(60) if (place := captions.place(index, (40, 12))) is not None
-    ]
+    captions, covered = CaptionPlaces(boxes, SIZE, 1), np.zeros(SIZE, int)
+    places = [place for index in range(60) if (place := captions.take(index, (40, 12))) is not None]
     assert len(places) > 10
     for left, top, right, bottom in np.array(places, int):
         own = np.zeros(SIZE, bool)
