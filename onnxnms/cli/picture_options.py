@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import click
 
 from onnxnms.cli import options
-from onnxnms.cli.options import PATH
 from onnxnms.errors import OnnxNmsError
 
 Item = TypeVar("Item")
@@ -67,24 +66,6 @@ detector_options = options.together(
     ),
     options.switch("--replace-nms", "Replace the hard NMS that the model holds, in memory."),
     click.option("--nms-node", metavar="NAME", multiple=True, help="The NMS node to replace."),
-)
-
-label_options = options.together(
-    click.option(
-        "--data",
-        required=True,
-        type=PATH,
-        help="The labels: a COCO JSON file, or a folder of YOLO .txt or Pascal VOC .xml files.",
-    ),
-    click.option(
-        "--images",
-        metavar="DIR",
-        type=PATH,
-        help="The pictures' folder.  [default: beside the labels]",
-    ),
-    click.option(
-        "--report", metavar="FILE", type=PATH, help="Write an HTML page with tables and plots."
-    ),
 )
 
 

@@ -26,7 +26,7 @@ _GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread any number of hues evenl
 # COCO's 17 keypoints are the nose, and then left and right: eye, ear, shoulder, elbow, wrist, hip,
 # knee and ankle. These are its 19 limbs as chains of keypoints: the left, the right, and across.
 COCO_KEYPOINTS = 17
-_SKELETON = {
+_SKELETON: dict[Colour, list[tuple[int, ...]]] = {
     (0, 230, 118): [(0, 1, 3, 5, 7, 9), (5, 11, 13, 15)],
     (255, 145, 0): [(0, 2, 4, 6, 8, 10), (6, 12, 14, 16)],
     (64, 196, 255): [(1, 2), (5, 6), (11, 12)],

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.files import PathLike
+from onnxnms.inference.tiles import tiling
 from onnxnms.patching.frame import without_frame
 from onnxnms.patching.read import ModelSource, read_model
-from onnxnms.runtime.pictures import MOST_PIXELS
+from onnxnms.runtime.pictures import MOST_PIXELS, Picture
 from onnxnms.runtime.preprocess import PLAIN_VIEW, View, input_size
 from onnxnms.spec.class_names import ClassNames
 from onnxnms.spec.keywords import SuppressionKeywords
@@ -138,6 +139,13 @@ class LoadedDetector:
     @property
     def is_rotated(self) -> bool:
         return bool(self.manifest.layout and self.manifest.layout.angles)
+
+    def views_of(self, picture: Picture) -> list[View]:
+        """Each view of each tile. A picture that needs too many tiles is refused."""
+        if self.tile_size is None:
+            return self.views
+        tiles = tiling(picture.shape[:2], self.tile_size).tiles
+        return [view._replace(tile=tile) for tile in tiles for view in self.views]
 
     def replaced_with(self, options: Options) -> ir.Model:
         """The host with other options at the same NMS nodes."""

@@ -14,7 +14,6 @@ from onnxnms.inference.loaded import LoadedDetector
 from onnxnms.inference.network import Network, NetworkRun, Tensors, standard_rows
 from onnxnms.inference.pool import Pool, pool_head
 from onnxnms.inference.settings import counterpart, describe
-from onnxnms.inference.tiles import tiling
 from onnxnms.patching.splice import tail_model
 from onnxnms.patching.versions import opset_for_tail
 from onnxnms.runtime import Session, open_session
@@ -84,10 +83,8 @@ class Pipeline:
 
     def _runs(self, picture: Picture) -> Iterator[NetworkRun]:
         """One at a time, since the tensors of all tiles together would fill the memory."""
-        network, tile_size = self._network(reads_raw=True), self.loaded.tile_size
-        for tile in tiling(picture.shape[:2], tile_size).tiles if tile_size else [None]:
-            for view in self.loaded.views:
-                yield network.run(picture, view._replace(tile=tile))
+        network = self._network(reads_raw=True)
+        return (network.run(picture, view) for view in self.loaded.views_of(picture))
 
     def _needs_pool(self, settings: Sequence[Options]) -> bool:
         """Whether the candidates must be taken to the photo's pixels before NMS."""

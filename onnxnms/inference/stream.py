@@ -76,6 +76,10 @@ class Stream:
         pipeline, picture = self._pipeline, frame.picture
         if picture is None:
             return frame
+        try:
+            pipeline.loaded.views_of(picture)
+        except OnnxNmsError as error:  # this picture's fault, so the others go on
+            return replace(frame, picture=None, error=f"{frame.file}: {error}")
         pair = pipeline.compare(picture) if self._compare else None
         found = pair.soft if pair else pipeline.detect(picture, [pipeline.loaded.options])[0]
         if self._labels:

@@ -127,7 +127,7 @@ class VideoReader:
                     yield packet
         except self._av.FFmpegError:
             self._shortfall = "is damaged, so the rest cannot be read"
-        if 0 <= end < self._seconds - max(_MOST_MISSING, 2 / self._rate):
+        if 0 <= end < self._seconds - max(_MOST_MISSING, 2 / float(self._rate)):
             self._shortfall = f"breaks off after {end:.1f} of its {self._seconds:.1f} seconds"
         yield None
 

@@ -127,7 +127,7 @@ def _bicubic(picture: Picture, gains: tuple[float, float]) -> Picture:
         weights = np.where(away <= 1, near, _KEYS_A * (away - 1) * (away - 2) ** 2)
         rows = pixels.take(taps, axis=0, mode="clip")
         pixels = np.einsum("tn,tnwc->wnc", weights, rows)  # turned, for the next axis
-    return np.rint(pixels).clip(0, 255).astype(np.uint8)
+    return np.asarray(np.rint(pixels).clip(0, 255), np.uint8)
 
 
 def _as_tensor(

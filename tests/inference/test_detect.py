@@ -260,6 +260,13 @@ def test_a_mask_equals_an_independent_computation():
     assert min((mask & expected).sum() / (mask | expected).sum() for mask in people) > 0.7
 
 
+def test_a_file_with_a_frame_and_masks_gives_the_plain_ones_records():
+    patched = onnxnms.patch(model_path("yolov8n_seg_320"), frame="bgr", masks=True)
+    records = Detector(patched)(photo_path(785)).to_records()
+    assert len(records[0]["mask"]["counts"]) > 100
+    assert records == real("yolov8n_seg_320")(photo_path(785)).to_records()
+
+
 @pytest.mark.parametrize("name", ["torchvision_fasterrcnn", "ultralytics_detect_nms_batch2"])
 def test_a_replaced_nms_is_compared_with_hard(name):
     size = {"height": 128, "width": 128}

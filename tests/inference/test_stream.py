@@ -143,6 +143,15 @@ def test_an_unfinished_video_leaves_what_was_there(demo, clip, tmp_path):
     assert (tmp_path / "out.mp4").read_text() == "earlier"
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.webp", "a.jpg"])
+def test_a_drawing_that_its_format_cannot_hold_is_refused(demo, tmp_path, name):
+    pytest.importorskip("av")
+    Image.new("L", (70_000, 2)).save(tmp_path / "wide.png")
+    with pytest.raises(OnnxNmsError, match=f"cannot write .*{name}"):
+        list(demo.stream(tmp_path / "wide.png", output=tmp_path / name))
+    assert [path.name for path in tmp_path.iterdir()] == ["wide.png"]
+
+
 def test_outputs_that_do_not_fit_are_refused_at_once(demo, clip, tmp_path):
     for sources, keywords, cause in [
         (clip, {"output": clip}, "would destroy"),

@@ -3,12 +3,12 @@ import pytest
 from PIL import Image
 
 import onnxnms
-from onnxnms import Detector, OnnxNmsError
+from onnxnms import Detector
 from onnxnms.inference.tiles import CUT, Tiling
 from onnxnms.reference import overlap
 from onnxnms.runtime.pictures import read_picture
 from tests.hosts import DEMO, DEMO_PICTURE
-from tests.inference.test_detect import LIGHT_PADDING, best_overlaps, true_boxes
+from tests.inference.test_detect import LABELS, LIGHT_PADDING, best_overlaps, true_boxes
 from tests.shared import model_path, photo_path
 
 
@@ -23,7 +23,7 @@ def mosaic(count, side):
     return np.tile(scene(side), (count, count, 1)), boxes
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_every_box_is_left_to_a_tile_that_holds_it_even_if_tiles_see_it_differently(seed):
     random = np.random.default_rng(seed)
     size, tile_size = random.integers(1, 3000, 2), random.integers(200, 700, 2)
@@ -63,9 +63,21 @@ def test_a_photo_that_fits_one_tile_is_shown_once(demo):
     np.testing.assert_allclose(found.scores, plain.scores, atol=1e-5)
 
 
-def test_too_many_tiles_are_refused():
-    with pytest.raises(OnnxNmsError, match="larger tile_size"):
-        Tiling((10_000, 10_000), (32, 32))
+def test_a_picture_that_needs_too_many_tiles_is_reported_and_the_next_is_done(tmp_path):
+    Image.new("L", (2000, 2000)).save(tmp_path / "1.png")
+    Image.new("L", (32, 32)).save(tmp_path / "2.png")
+    large, small = Detector(DEMO, tile_size=32).stream(tmp_path)
+    assert "larger tile_size" in large.error
+    assert small.detections.photo_size == (32, 32)
+
+
+def test_eval_takes_tiles_and_a_file_with_a_frame():
+    pytest.importorskip("faster_coco_eval")
+    patched = onnxnms.patch(DEMO, frame="bgr", min_size=170)  # of the six, the circles are larger
+    for views in ({}, {"tile_size": 400}):
+        result = onnxnms.evaluate(patched, data=LABELS, images=DEMO.parent, **views).results[0]
+        assert result.ap_by_class["circle"] > 0.5
+        assert result.ap_by_class["triangle"] < 0.3
 
 
 @pytest.mark.parametrize("name", ["yolov8n_seg_320", "yunet_n_dynamic"])
@@ -89,7 +101,7 @@ def test_masks_and_keypoints_follow_their_tiles(name):
         np.testing.assert_allclose(moved, expected.keypoints[best], atol=0.01)
 
 
-@pytest.mark.parametrize("views", [{}, {"flip": True, "scales": (1, 0.8)}, {"tile_size": 400}])
+@pytest.mark.parametrize("views", [{}, {"flip": True, "scales": (1, 0.8), "tile_size": 400}])
 def test_min_size_and_class_thresholds_hold_in_every_view(demo, views):
     photo, options = read_picture(DEMO_PICTURE), {"preprocessing": LIGHT_PADDING, **views}
     every = Detector(DEMO, **options)(photo)

@@ -1,0 +1,122 @@
+"""Remake the figures of docs/detect.md: what tiles find, and the memory that a video takes.
+
+The tiles need the models and the crowded photos in ../shared, and the video the extra `video`.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from fractions import Fraction
+from pathlib import Path
+
+import click
+import numpy as np
+from PIL import Image, ImageChops, ImageOps
+
+import onnxnms
+from onnxnms.cli.output import echo_table
+from onnxnms.inference.video import VideoWriter
+from onnxnms.reference import overlap
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+MODELS = ("wild/float/yolov8n", "models/yolox_nano", "wild/float/yolov5n_320")
+CELL, ACROSS = np.array([640, 480]), 4
+PEOPLE = {"classes": 0, "max_detections": 1000, "threads": 1}
+
+
+def labelled_cells():
+    """Each photo fitted into a cell, with its people's boxes and which of them are crowds."""
+    instances = json.loads((SHARED / "crowd" / "instances.json").read_bytes())
+    for image in instances["images"][: len(instances["images"]) // ACROSS**2 * ACROSS**2]:
+        photo = Image.open(SHARED / "crowd" / "images" / image["file_name"]).convert("RGB")
+        labels = [each for each in instances["annotations"] if each["image_id"] == image["id"]]
+        boxes = np.array([each["bbox"] for each in labels]) * (CELL / photo.size).min()
+        boxes[:, 2:] += boxes[:, :2]
+        cell = ImageOps.pad(photo, CELL.tolist(), color=(114,) * 3, centering=(0, 0))
+        yield np.asarray(cell), boxes, np.array([each["iscrowd"] for each in labels], bool)
+
+
+def mosaic(cells):
+    pictures, boxes, crowds = zip(*cells, strict=True)
+    rows = [np.hstack(pictures[at : at + ACROSS]) for at in range(0, len(cells), ACROSS)]
+    corners = [CELL * (index % ACROSS, index // ACROSS) for index in range(len(cells))]
+    moved = [own + np.tile(corner, 2) for own, corner in zip(boxes, corners, strict=True)]
+    return np.vstack(rows), np.concatenate(moved), np.concatenate(crowds)
+
+
+def judged(found, boxes, crowds):
+    """Each score, and whether it is a new person at IoU 0.5. A box in a crowd does not count."""
+    people, crowds = boxes[~crowds], boxes[crowds]
+    for box, score in zip(found.boxes.astype(float), found.scores, strict=True):
+        overlaps = overlap(box, people)
+        inside = np.minimum(box[2:], crowds[:, 2:]) - np.maximum(box[:2], crowds[:, :2])
+        if overlaps.max(initial=0) >= 0.5:
+            people = np.delete(people, overlaps.argmax(), axis=0)
+            yield score, True
+        elif not (inside.clip(0).prod(axis=1) >= (box[2:] - box[:2]).prod() / 2).any():
+            yield score, False
+
+
+def curve(detector, photos):
+    """Recall, precision and score, as the threshold falls past each detection."""
+    rows = [row for photo, *labels in photos for row in judged(detector(photo), *labels)]
+    scores, is_right = np.array(sorted(rows, reverse=True)).T
+    right, people = is_right.cumsum(), sum((~crowds).sum() for *_, crowds in photos)
+    return np.stack([right / people, right / np.arange(1, len(right) + 1), scores], axis=1)
+
+
+def tiles():
+    cells = list(labelled_cells())
+    mosaics = [mosaic(cells[at : at + ACROSS**2]) for at in range(0, len(cells), ACROSS**2)]
+    rows = []
+    for name in MODELS:
+        model = SHARED / f"{name}.onnx"
+        detector = onnxnms.Detector(model, **PEOPLE)
+        plain, alone = curve(detector, mosaics)[-1], curve(detector, cells)[-1]
+        tiled = curve(onnxnms.Detector(model, tiles=True, **PEOPLE), mosaics)
+        as_precise = tiled[tiled[:, 1] >= plain[1]][-1]
+        points = (plain, tiled[-1], as_precise, alone)
+        figures = [f"{recall:.1%} at {precision:.1%}" for recall, precision, _ in points]
+        rows.append([model.stem, *figures, f"{as_precise[2]:.2f}"])
+    echo_table(["recall at precision", "plain", "tiles", "as precise", "alone", "threshold"], rows)
+
+
+def peak_megabytes(pid):
+    """On Linux. A child's `ru_maxrss` would count its parent's memory too."""
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) / 1024 if peak else 0
+
+
+def memory():
+    scene = Image.open(ROOT / "models" / "demo.png").convert("RGB").resize((640, 360))
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        # Patching in memory has a peak of its own, which could hide a slow growth.
+        onnxnms.patch_file(ROOT / "models" / "demo.onnx", Path(folder, "demo.onnx"))
+        for count in (300, 3000):
+            with VideoWriter(Path(folder, "in.mp4"), threads=1) as video:
+                for number in range(count):
+                    video.add(ImageChops.offset(scene, number, 0), number / 30, Fraction(30))
+            command = [sys.executable, "-m", "onnxnms", "detect", "demo.onnx", "in.mp4"]
+            command += ["-o", "out.mp4", "--jsonl", "--yolo", "labels", "--threads", "1"]
+            with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+                peaks = [peak_megabytes(process.pid) for _ in process.stdout]
+            rows.append([len(peaks), f"{max(peaks):.1f}"])
+    echo_table(["frames", "peak MB"], rows)
+
+
+PARTS = {part.__name__: part for part in (tiles, memory)}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+def main(parts):
+    for name in parts or PARTS:
+        PARTS[name]()
+
+
+if __name__ == "__main__":
+    main()
