@@ -47,7 +47,7 @@ class Detector:
 
     @property
     def class_count(self) -> int | None:
-        """None for a model with NMS inside and no class names."""
+        """None for a model with NMS inside that shows neither names nor a count."""
         return self._loaded.class_count
 
     def __call__(self, photo: PictureSource) -> Detections:

@@ -11,6 +11,7 @@ from onnxnms.files import PathLike
 from onnxnms.inference.tiles import tiling
 from onnxnms.patching.frame import without_frame
 from onnxnms.patching.read import ModelSource, read_model
+from onnxnms.replace.read import find_reading
 from onnxnms.runtime.pictures import MOST_PIXELS, Picture
 from onnxnms.runtime.preprocess import PLAIN_VIEW, View, input_size
 from onnxnms.spec.class_names import ClassNames
@@ -126,6 +127,10 @@ class LoadedDetector:
                 "scales, flip and tiles need the candidates, which a model with NMS inside keeps "
                 "to itself; export it without NMS"
             )
+        self.reading = None  # where a host whose NMS was replaced puts its detections
+        if self.is_replaced:
+            self.reading = find_reading(self.model, manifest, self.preprocessing)
+            self.class_count = self.class_count or self.reading.class_count
 
     @property
     def has_one_view(self) -> bool:
