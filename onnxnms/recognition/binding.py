@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -184,7 +185,7 @@ def _head(
     boxes, spare = divmod(width["box"], layout.box.width)
     if layout.box.per_class and (spare or boxes == 1 or width["scores"] - boxes not in (0, 1)):
         return None
-    values = dict(layout) | {"own_resize": probe.own_resize}
+    values: dict[str, Any] = dict(layout) | {"own_resize": probe.own_resize_for(layout)}
     for keys, tensors in zip(form.outputs, chosen, strict=True):
         bounds = itertools.pairwise(itertools.accumulate(map(width.__getitem__, keys), initial=0))
         for key, channels in zip(keys, bounds, strict=True):

@@ -32,11 +32,6 @@ def check_grid(reading: Reading) -> Iterator[Finding]:
         yield Finding("for", "usual_grid", f"{anchors} anchors fill {cells or usual}")
     if cells:
         yield Finding("for", "cells", "")
-    if own := reading.layout.own_resize:
-        text = f"the host resizes its input to {own.height}x{own.width} ({own.resize})"
-        yield Finding("for", "own_resize", f"{text}, and results are mapped back to the input")
-    elif reading.probe.own_resize:
-        yield Finding("for", "own_resize", "the host resizes its input, and maps its boxes back")
     # This tells which axis is which, where nothing else does.
     if (anchors or 0) > (reading.head.tensor_width(reading.layout.scores) or 0):
         yield Finding("for", "axes", "")
@@ -44,6 +39,19 @@ def check_grid(reading: Reading) -> Iterator[Finding]:
         rank = len(reading.head.spec(reading.layout.box.tensors[0]).shape)
         if rank > len(reading.layout.axes) or reading.layout.scores.background != "none":
             yield Finding("for", "per_class", "each class has a box of its own")
+
+
+def check_own_resize(reading: Reading) -> Iterator[Finding]:
+    own, seen, image = reading.layout.own_resize, reading.probe.own_resize, reading.probe.image
+    if own is None and seen:
+        yield Finding("for", "own_resize", "the host resizes its input, and maps its boxes back")
+    if own is None or image is None or image.size is None:
+        return
+    text = f"the host resizes its input to {own.height}x{own.width}"
+    yield Finding("for", "own_resize", f"{text}, and results are mapped back to the input")
+    if seen and own != seen and image.size[0] * own.width != image.size[1] * own.height:
+        rule = "results are right only for an input of that aspect"
+        yield Finding("doubt", "own_resize", f"{text} by a {seen.resize}, so {rule}")
 
 
 def check_boxes(reading: Reading) -> Iterator[Finding]:

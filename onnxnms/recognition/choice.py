@@ -28,6 +28,7 @@ _CHECKS = (
     scores.check_labels,
     scores.check_for_points,
     boxes.check_grid,
+    boxes.check_own_resize,
     boxes.check_keypoints,
     scores.check_mask_coefficients,
     scores.check_unread_outputs,

@@ -52,18 +52,16 @@ def recognise(
     given = None if layout is None else _family_or_file(layout)
     pairs = None if anchors is None else parse_anchors(anchors)
     refusals.refuse_patched(model)
-    metadata = read_metadata(model.metadata_props)
-    if not isinstance(given, Layout):
-        refusals.refuse_declared_nms_free(model, metadata)
-    elif given.any_size and (image := image_input(model)):
+    if isinstance(given, Layout) and given.any_size and (image := image_input(model)):
         reopen_sizes(model.graph, image)
-    probe = run_probe(model, metadata)
+    probe = run_probe(model, read_metadata(model.metadata_props))
     photos = Photos(probe, images, preprocessing)
 
     name = layout.family if isinstance(layout, Layout) else str(layout)
     if isinstance(given, Layout):
         chosen = _from_file(probe, given, name)
     else:
+        refusals.refuse_declared_nms_free(probe)
         forms = [form for form in given or _automatic_forms(probe) if may_fit(form, probe)]
         found = hypotheses_of(with_anchors(forms, pairs) if pairs else forms, probe)
         chosen = _of_family(probe, given, found) if given else _only_fit(probe, found, photos)
@@ -185,7 +183,7 @@ def _of_family(probe: Probe, forms: tuple[Form, ...], hypotheses: list[Hypothesi
 
 def _from_file(probe: Probe, layout: Layout, path: str) -> Hypothesis:
     if probe.own_resize and not layout.own_resize:
-        layout = layout.replace(own_resize=probe.own_resize)
+        layout = layout.replace(own_resize=probe.own_resize_for(layout))
     parts = {"layout": layout, "tensors": tuple(probe.specs.values()), "image": probe.image}
     unstated = "" if "axes" in layout.model_fields_set else " (where axes is not given, so is BNC)"
     head = Head.checked(parts, path + unstated)

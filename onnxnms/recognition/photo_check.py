@@ -90,7 +90,7 @@ def _cells_on_photos(reading: Reading, shots: Sequence[Shot]) -> TracedCells | N
     """The cells that the probe traced, if the photos were run at its size."""
     layout, probe = reading.layout, reading.probe
     is_same = all(layout.network_size(shot.size) == probe.size for shot in shots)
-    return reading.cells if is_same and layout.own_resize == probe.own_resize else None
+    return reading.cells if is_same and bool(layout.own_resize) == bool(probe.own_resize) else None
 
 
 def _error(trial: Trial, rival: Rival) -> float | None:

@@ -37,8 +37,9 @@ class Shot(NamedTuple):
     def boxes(self, head: Head, size: tuple[int, int] | None = None) -> Array:
         """The corners [n, 4] of those anchors, as a head reads them for an input of this size."""
         with np.errstate(all="ignore"):
-            boxes = Decoder(head, self.tensors, size or self.size, np.float64).boxes()[0]
-        return boxes[(self.anchors, self.classes) if head.layout.box.per_class else self.anchors]
+            boxes: Array = Decoder(head, self.tensors, size or self.size, np.float64).boxes()[0]
+        at = (self.anchors, self.classes) if head.layout.box.per_class else (self.anchors,)
+        return np.asarray(boxes[at])
 
 
 class Photos:

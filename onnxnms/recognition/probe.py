@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,10 +15,10 @@ from onnxnms.onnx_utils.flow import upstream
 from onnxnms.onnx_utils.scopes import inline_functions
 from onnxnms.recognition.metadata import Metadata
 from onnxnms.recognition.origins import DataMoves, SourceTensor
-from onnxnms.recognition.own_resize import measure_resize, resizing_steps
+from onnxnms.recognition.own_resize import find_resize, measure_resize
 from onnxnms.runtime import RunError, Session, open_session
 from onnxnms.runtime.feeds import image_input, make_feeds
-from onnxnms.spec.layouts import ImageInput, OwnResize, TensorSpec
+from onnxnms.spec.layouts import ImageInput, Layout, OwnResize, TensorSpec
 from onnxnms.spec.records import Array
 
 # For a host that leaves its size open. Unequal sides tell x from y, and both divide by 128.
@@ -50,6 +50,7 @@ class Probe:
     own_resize: OwnResize | None = None
     resizes_freely: bool = False  # the host resizes its input, to no fixed size
     _rows: dict[tuple[str, str, int], OutputTable] = field(default_factory=dict)
+    traced: dict[object, Any] = field(default_factory=dict)  # a cache for `Reading.cells`
 
     @functools.cached_property
     def size(self) -> tuple[int, int] | None:
@@ -89,6 +90,13 @@ class Probe:
         """The types of the operators that the outputs depend on."""
         return {node.op_type for nodes in self.nodes_before.values() for node in nodes}
 
+    def own_resize_for(self, layout: Layout) -> OwnResize | None:
+        """A stretch would shear rotated boxes, so for those the input must have the aspect."""
+        own = self.own_resize
+        return (
+            own.replace(resize="pad") if own and own.resize == "stretch" and layout.angles else own
+        )
+
     def rows(self, name: str, axes: str, width: int) -> OutputTable:
         if (key := (name, axes, width)) not in self._rows:
             arrays = (self.outputs[name], self.elements[name])
@@ -115,14 +123,15 @@ def run_probe(model: ir.Model, metadata: Metadata) -> Probe:
         model = model.clone()
         inline_functions(model)
     tail, declared = DataMoves(model.graph), image_input(model)
-    steps, own_resize = resizing_steps(model.graph, declared) if declared else [], None
+    steps, own_resize = find_resize(model.graph, declared) if declared else None, None
     try:
-        session = open_session(model, expose=[*tail.needed_values, *steps])
+        inner = [name for name in steps or () if declared and name != declared.name]
+        session = open_session(model, expose=list(dict.fromkeys([*tail.needed_values, *inner])))
         sizes = (PROBE_SIZE, metadata.input_size or PROBE_SIZE, *_FALLBACK_SIZES)
         image, run = _run(model, session, declared, sizes)
         if declared and steps:
             framed = _run(model, session, declared, (_FRAME_SIZE, *sizes))
-            if own_resize := measure_resize(steps, [run, framed[1]]):
+            if own_resize := measure_resize(steps, declared.name, [run, framed[1]]):
                 image, run = framed
     except RunError as error:
         raise OnnxNmsError(
@@ -154,7 +163,8 @@ def _run(
     failures = []
     for fed in dict.fromkeys(_with_size(image, size) for size in sizes):
         try:
-            return fed, session(make_feeds(model, fed, _noise(fed)))
+            feeds = make_feeds(model, fed, _noise(fed))
+            return fed, feeds | session(feeds)
         except RunError as error:
             failures.append(error)
     raise failures[0]

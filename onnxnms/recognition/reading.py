@@ -1,9 +1,10 @@
 """A probe run as one layout would read it."""
 
 import functools
+from collections import Counter
 from dataclasses import dataclass
 from dataclasses import field as attribute
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -60,15 +61,11 @@ class TracedCells(NamedTuple):
     @property
     def levels(self) -> dict[tuple[int, int], int]:
         """The anchors per cell of each map, by its rows and columns."""
-        _, firsts, counts = np.unique(
-            self.rows << 32 | self.columns, return_index=True, return_counts=True
-        )
-        return {
-            (int(self.rows[first]), int(self.columns[first])): int(
-                count // (self.rows[first] * self.columns[first])
-            )
-            for first, count in sorted(zip(firsts, counts, strict=True))
-        }
+        starts = np.flatnonzero(np.diff(self.rows << 32 | self.columns, prepend=-1))
+        anchors: Counter[tuple[int, int]] = Counter()
+        for start, length in zip(starts, np.diff(starts, append=len(self.rows)), strict=True):
+            anchors[int(self.rows[start]), int(self.columns[start])] += int(length)
+        return {size: count // (size[0] * size[1]) for size, count in anchors.items()}
 
     def __str__(self) -> str:
         maps = ", ".join(f"{columns}x{rows}" for rows, columns in self.levels)
@@ -129,9 +126,16 @@ class Reading:
         """The cells that the scores come from, if they all come from maps."""
         scores = self.layout.scores
         first_channel = _channels(scores).start or 0
-        levels = [self.rows(scores, level) for level in range(len(scores.tensors))]
-        column = np.concatenate([rows.elements[:, first_channel] for rows in levels])
-        return traced_cells(self.probe, column)
+        shape = (
+            self.layout.axes_of(scores),
+            self.head.tensor_width(scores),
+            self.layout.row_anchors,
+        )
+        if (key := (scores.tensors, first_channel, shape)) not in self.probe.traced:
+            levels = [self.rows(scores, level) for level in range(len(scores.tensors))]
+            column = np.concatenate([rows.elements[:, first_channel] for rows in levels])
+            self.probe.traced[key] = traced_cells(self.probe, column)
+        return cast(TracedCells | None, self.probe.traced[key])
 
 
 def runs(probe: Probe, elements: Array) -> list[tuple[Origin, int]]:

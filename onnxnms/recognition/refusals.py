@@ -6,10 +6,8 @@ import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, listed
 from onnxnms.onnx_utils.flow import closure
-from onnxnms.onnx_utils.shapes import declared_shape
 from onnxnms.recognition.choice import Hypothesis, nearest
 from onnxnms.recognition.geometry import BoxStyle
-from onnxnms.recognition.metadata import Metadata
 from onnxnms.recognition.outline import has_cells, outline, skeleton
 from onnxnms.recognition.probe import Probe
 from onnxnms.spec.layouts import Layout
@@ -46,10 +44,15 @@ def refuse_patched(model: ir.Model) -> None:
         raise OnnxNmsError("the model is already patched by onnxnms; start from the original")
 
 
-def refuse_declared_nms_free(model: ir.Model, metadata: Metadata) -> None:
+def refuse_declared_nms_free(probe: Probe) -> None:
     """A model that was cut down to its maps keeps the metadata of the whole."""
-    is_cut = all(len(declared_shape(value)) == 4 for value in model.graph.outputs)
-    if metadata.nms_free and not metadata.has_nms and not is_cut:
+    firsts = (elements.flat[0] for elements in probe.elements.values() if elements.size)
+    gives_maps = any(
+        not first["activation"] and probe.sources[first["source"]].kind == "convolution"
+        for first in firsts
+    )
+    is_cut = gives_maps and "TopK" not in probe.operators
+    if probe.metadata.nms_free and not probe.metadata.has_nms and not is_cut:
         raise OnnxNmsError(
             _NMS_FREE.format("its metadata says so") + ", or export its one-to-many head instead"
         )

@@ -25,6 +25,7 @@ _UNDECODED: tuple[dict[str, Any], ...] = (
     {"coding": "yolo_anchors", "activation": "sigmoid"},
     {"coding": "darknet", "activation": "sigmoid"},
 )
+_YOLO_FAMILIES = {"darknet": "darknet", "yolo_anchors": "yolov5_maps"}
 
 
 class Rival(NamedTuple):
@@ -46,7 +47,9 @@ def other_codings(head: Head) -> Iterator[Rival]:
     for keys in (*(each for each in options if each != stated), stated | turned):
         try:
             other = BoxField.checked(kept | {"order": box.order} | keys)
-            yield Rival(_name(keys), head.replace(layout=head.layout.replace(box=other)))
+            yield Rival(
+                _name(keys, head.layout), head.replace(layout=head.layout.replace(box=other))
+            )
         except OnnxNmsError:  # that coding needs what this layout lacks
             continue
 
@@ -74,11 +77,8 @@ def with_scaled_priors(layout: Layout, factor: float) -> Layout:
     return layout.replace(grid=layout.grid.replace(priors=priors))
 
 
-def _name(keys: dict[str, Any]) -> str:
+def _name(keys: dict[str, Any], layout: Layout) -> str:
     written = (f"{k} {list(v) if isinstance(v, tuple) else v}" for k, v in keys.items())
-    family = {"darknet": " (--layout darknet)", "yolo_anchors": " (--layout yolov5_maps)"}
-    return (
-        "the box "
-        + ", ".join(written)
-        + ("" if "order" in keys else family.get(keys["coding"], ""))
-    )
+    is_yolo = layout.objectness and "order" not in keys and keys["coding"] in _YOLO_FAMILIES
+    flag = f" (--layout {_YOLO_FAMILIES[keys['coding']]})" if is_yolo else ""
+    return f"the box {', '.join(written)}{flag}"

@@ -18,7 +18,8 @@ def highest_score(layout: Layout) -> float:
 
 def encode_scores(layout: Layout, scores: Array, objectness: Array) -> dict[Field, Array]:
     """Encode scores [n, C]. `objectness` [n, 1] says where between score and 1 that should lie."""
-    field, encoded = layout.scores, {}
+    field = layout.scores
+    encoded: dict[Field, Array] = {}
     if layout.labels:  # only the best score is left
         encoded[layout.labels] = scores.argmax(axis=1, keepdims=True).astype(float)
         scores = scores.max(axis=1, keepdims=True)

@@ -157,11 +157,19 @@ def test_a_host_with_its_own_resize_gives_pixels_of_the_frame(build, box):
     assert (steps.height, steps.width) == (hosts.HEIGHT, hosts.WIDTH)
 
 
-def test_a_host_with_its_own_letterbox_gives_pixels_of_the_frame():
-    patched = onnxnms.patch(wild.resizing(hosts.ultralytics(), (192, 512), top=16))
+@pytest.mark.parametrize(("top", "pads_first"), [(16, False), (32, True)])
+def test_a_host_with_its_own_letterbox_gives_pixels_of_the_frame(top, pads_first):
+    patched = onnxnms.patch(wild.resizing(hosts.ultralytics(), (192, 512), top, pads_first))
     frame = hosts.lit_picture()[:, :, 16:-16].repeat(2, axis=2).repeat(2, axis=3)
     found = run(patched, frame=frame)["detection_boxes"][0, 0]
     np.testing.assert_allclose(found, np.subtract(FROM_CENTRE, [0, 16, 0, 16]) * 2, atol=1e-3)
+
+
+def test_rotated_boxes_behind_a_stretch_need_the_aspect():
+    build = partial(wild.cut_maps, extra=[0.5], task="obb")
+    assert recognise(read_model(wild.resizing(build(), (256, 512)))).head.layout.own_resize
+    with pytest.warns(OnnxNmsWarning, match="right only for an input of that aspect"):
+        recognise(read_model(wild.resizing(build())))
 
 
 def test_a_host_that_maps_its_boxes_back_itself_is_not_scaled_twice():

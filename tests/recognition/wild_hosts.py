@@ -97,13 +97,15 @@ def two_heads():
     return net.model(*heads)
 
 
-def resizing(model, shape=("h", "w"), top=0):
+def resizing(model, shape=("h", "w"), top=0, pads_first=False):
     """The same host behind its own Resize. With `top`, it pads that many rows above and below."""
     net = Net()
-    sizes = np.array([1, 3, HEIGHT - 2 * top, WIDTH])
-    picture = net.Resize("frame", "", "", sizes, mode="nearest")
-    if top:
-        picture = net.Pad(picture, np.array([0, 0, top, 0] * 2))
+    pads = np.array([0, 0, top, 0] * 2)
+    picture = net.Pad("frame", pads) if pads_first else "frame"
+    sizes = np.array([1, 3, HEIGHT - 2 * top * (not pads_first), WIDTH])
+    picture = net.Resize(picture, "", "", sizes, mode="nearest")
+    if top and not pads_first:
+        picture = net.Pad(picture, pads)
     net.nodes.append(helper.make_node("Identity", [picture], ["images"]))
     for each in (*net.weights, *net.nodes):  # the host's constants are numbered from 0 too
         each.name = f"own_{each.name}"

@@ -136,11 +136,7 @@ def _scale_x_y(anchors: Tensor, raw: RawHead) -> float | Tensor:
 
 @stage("decode")
 def decode_keypoints(
-    values: Tensor,
-    anchors: Tensor,
-    field: KeypointField,
-    raw: RawHead,
-    rows: AnchorValues | None = None,
+    values: Tensor, anchors: Tensor, field: KeypointField, raw: RawHead, rows: AnchorValues
 ) -> Tensor:
     """The values [n, P * V] of anchors [1, n] -> [n, P, V]. `rows` holds those anchors' boxes."""
     values = values.reshape(-1, raw.head.keypoint_count, field.values_per_point)
@@ -154,7 +150,6 @@ def decode_keypoints(
     if field.coding == "fractions":
         points = points * _extent(raw)
     elif field.coding == "box_fractions":
-        assert rows is not None
         low, high = _corners_in_network(box_values(rows), anchors, raw).split(2)  # each [2, n]
         points = per_anchor(low) + points * field.scale * per_anchor(high - low)
     elif field.coding != "pixels":
