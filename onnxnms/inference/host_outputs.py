@@ -10,7 +10,6 @@ from onnxnms.errors import OnnxNmsError
 from onnxnms.inference.detections import Detections, Mask
 from onnxnms.inference.loaded import LoadedDetector
 from onnxnms.inference.network import NetworkRun, ScoredBoxes
-from onnxnms.replace.read import find_reading
 from onnxnms.runtime.preprocess import Placement
 from onnxnms.spec.options import Options
 from onnxnms.spec.records import Array
@@ -20,7 +19,8 @@ class HostReader:
     """One serves every setting, since none changes where the host puts what."""
 
     def __init__(self, loaded: LoadedDetector) -> None:
-        self._reading = find_reading(loaded.model, loaded.manifest, loaded.preprocessing)
+        assert loaded.reading is not None
+        self._reading = loaded.reading
 
     def with_settings(self, model: ir.Model, options: Options) -> ir.Model:
         """Give defaults to the inputs that the host's NMS read, as other nodes may read them."""

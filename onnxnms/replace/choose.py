@@ -52,7 +52,7 @@ def _named(sites: Sequence[Site], names: Sequence[str]) -> list[Site]:
 
 
 def _final(sites: Sequence[Site]) -> list[Site]:
-    """Several are alike where the host has one for each image, class or branch."""
+    """All final nodes, if they have the same settings, as one for each image or class has."""
     final = [site for site in sites if site.role == "final"]
     kinds = {(site.operator, site.iou_threshold, site.score_threshold) for site in final}
     if len(kinds) == 1 and all(site.role != "unclear" for site in sites):
@@ -62,6 +62,7 @@ def _final(sites: Sequence[Site]) -> list[Site]:
 
 
 def _followed(wiring: Wiring) -> Wiring:
+    """Refuse a node whose decayed scores could not get to the outputs."""
     site = wiring.site
     if site.role != "proposal" and not wiring.reaches_outputs:
         raise OnnxNmsError(

@@ -22,7 +22,7 @@ class Plan:
 
     @property
     def drops_sort_by_class(self) -> bool:
-        """Hard NMS changes no score, so its rows stay exactly as the host gives them."""
+        """Soft-NMS gives rows by falling score. Hard NMS leaves them as the host sorts them."""
         return self.options.is_soft
 
     @property
@@ -105,7 +105,10 @@ def _options_by_class(options: Options) -> list[str]:
 
 
 def _defeating_filters(wiring: Wiring, given: Options, options: Options) -> tuple[Limit, ...]:
-    """Those above a given threshold, and all the others if the threshold can be lowered later."""
+    """The host's score filters that would drop what the options keep, and so must be lowered.
+
+    Those are the ones above a given threshold. A tunable threshold may fall below any of them.
+    """
 
     def defeats(limit: Limit) -> bool:
         if any(limit.value > own for own in (options.class_thresholds or {}).values()):

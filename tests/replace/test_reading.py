@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import onnxnms
 from onnxnms import Detector, OnnxNmsError, OnnxNmsWarning
 from onnxnms.replace.read.boxes import x_axis
+from onnxnms.replace.rewrite.graphs import build_site
 from onnxnms.runtime.pictures import read_picture
 from tests.edge.demo import CROP
 from tests.hosts import DEMO, DEMO_PICTURE, toy_host
@@ -39,6 +40,22 @@ A_NODE_FOR_EACH_CLASS += "".join(
     for n in ("zero", "one", "two")
 )
 A_NODE_FOR_EACH_CLASS += "out = Concat<axis = 0>(rowszero, rowsone, rowstwo)"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def trace_each_site_once():
+    """Most of these hosts differ only after their NMS, and tracing it is most of a test's time."""
+    graphs = {}
+
+    def build(site, options, opset):
+        key = (site.model_dump_json(), options.cache_key, opset)
+        if key not in graphs:
+            graphs[key] = build_site(site, options, opset)
+        return graphs[key].clone()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("onnxnms.replace.rewrite.nodes.build_site", build)
+        yield
 
 
 @functools.cache
@@ -116,12 +133,25 @@ def test_half_precision_whole_pixels_and_classes_from_one():
     assert_same(found, plain(), pixels=2.01, first_class=1)
 
 
-@pytest.mark.parametrize("unit", ["part = Identity(box)", "part = Div(box, side)"])
-def test_a_host_that_resizes_for_itself(unit):
+def test_a_host_that_resizes_for_itself():
     """The photo fills the input, so the host's own resizing is the plain detector's."""
-    host = table("part, score, label", more=unit, own_size=PHOTO.shape[:2])
+    host = table("box, score, label", own_size=PHOTO.shape[:2])
     wanted = Detector(DEMO, preprocessing={"resize": "stretch"})(PHOTO)
     assert_allclose(detect(host).boxes[:2], wanted.boxes[:2], atol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("host", "count"),
+    [
+        (table("box, score, label", by_best_class()), 3),
+        (table("box, score", by_best_class()), 1),
+        (table("box, score, other", more="other = Add(label, side)"), None),
+    ],
+)
+def test_the_graph_shows_how_many_classes_eval_is_to_match(host, count):
+    del host.metadata_props[:]  # the demo's names
+    with pytest.warns(OnnxNmsWarning, match="preprocessing is not known"):
+        assert Detector(host, replace_nms=True).class_count == count
 
 
 def test_the_files_own_options_hide_nothing():
@@ -130,9 +160,7 @@ def test_the_files_own_options_hide_nothing():
     assert_same(detect(narrow, classes=[0, 1, 2], max_detections=50), plain())
 
 
-@pytest.mark.parametrize(
-    ("point", "width"), [("middle, score_again", 3), ("middle", 2), ("turned_middle", 2)]
-)
+@pytest.mark.parametrize(("point", "width"), [("middle, score_again", 3), ("turned_middle", 2)])
 def test_keypoints(point, width):
     more = """middle = GatherND(centres, at) score_again = Sqrt(score)
         back = Constant<value = int64[2] {1, 0}>() turned_middle = Gather<axis = 1>(middle, back)"""

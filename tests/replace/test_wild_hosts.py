@@ -31,7 +31,9 @@ def detector(name, preprocessing, **options):
     ("name", "second_class"), [("v7_end2end", 57), ("tf_combined", 65), ("yolov5_lite_nms", 67)]
 )
 def test_the_coco_detectors_find_the_child(name, second_class):
-    found = detector(name, YOLO)[1](photo_path(PHOTO))
+    find = detector(name, YOLO)[1]
+    found = find(photo_path(PHOTO))
+    assert find.class_count == 80
     assert overlap(known_box(KNOWN), found.boxes[0]) > 0.8
     assert found.classes[:2].tolist() == [0, second_class]
 

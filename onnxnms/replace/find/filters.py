@@ -70,7 +70,7 @@ def _keeps_higher(each: Limit) -> bool:
 
 
 def _parts(value: ir.Value) -> list[ir.Value]:
-    """What a score is a copy, the product or the largest of."""
+    """One step back from a score: what it copies, its factors, or the scores it is the best of."""
     if op_of(value) in ("Mul", "ReduceMax"):
         factors = [part for part in maker(value).inputs if part and constant(part) is None]
         return factors if len(factors) == 2 or op_of(value) == "ReduceMax" else []
@@ -78,6 +78,7 @@ def _parts(value: ir.Value) -> list[ir.Value]:
 
 
 def _summaries(value: ir.Value, before: Container[ir.Value]) -> Iterator[ir.Value]:
+    """One step on from some scores: their views and their maxima, on the way to the NMS."""
     for node, slot in value.uses():
         if slot == 0 and node.op_type in VIEWS | {"ReduceMax"}:
             yield from (output for output in node.outputs if output in before)

@@ -104,6 +104,7 @@ def _settings(
 
 
 def _role(after: Collection[ir.Value], node: ir.Node, reaches_outputs: bool) -> str:
+    """See `Site.role`. `after` holds all that depends on the node's picks."""
     layers = [value for value in after if flow.op_of(value) in flow.LAYERS]
     followers = (flow.maker(value) for value in after if value.producer() not in (None, node))
     if later := [flow.operand(each, 1) for each in followers if nodes.is_known(each)]:

@@ -1,6 +1,5 @@
-"""A copy of a host whose NMS picks random anchors of random classes, whatever the picture."""
+"""Running a host with random picks, to see both those and what its outputs make of them."""
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,26 +7,26 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxnms.onnx_utils import flow
-from onnxnms.onnx_utils.scopes import Scopes, graph_of
+from onnxnms.onnx_utils.scopes import Scopes
 from onnxnms.replace.find import trace_sites
-from onnxnms.replace.find.filters import filters_on
 from onnxnms.replace.plan import Plan
+from onnxnms.replace.read.scramble import Scrambler, is_hosts
 from onnxnms.replace.rewrite.journal import restore
-from onnxnms.replace.sites import MMCV_SOFT_NMS, STANDARD_NMS, Wiring
-from onnxnms.replace.verify.instruments import FLOAT, Instrumented
+from onnxnms.replace.sites import MMCV_SOFT_NMS, Wiring
+from onnxnms.replace.verify.instruments import Instrumented
 from onnxnms.replace.verify.picks import as_corners, value_names
 from onnxnms.runtime import open_session
 from onnxnms.runtime.inputs import made_up_input
 from onnxnms.spec.layouts import Preprocessing
-from onnxnms.spec.manifest import PREFIX, Manifest, SiteRecord
+from onnxnms.spec.manifest import Manifest, SiteRecord
 from onnxnms.spec.options import Options
 from onnxnms.spec.records import Array
 
 PICKS = 41  # for each image; a count that no other axis of an output is likely to have
 # Nothing is suppressed, and planted scores, which lie between 0.5 and 1, all pass.
 _OPTIONS = Options(method="hard", iou_threshold=1, score_threshold=0.25, max_detections=PICKS)
-_HOSTS_OWN_USE = {"iou_threshold": 0.99, "score_threshold": 0.25, "max_detections": PICKS}
-_FEW_CLASSES = 5
+# For a host whose other nodes read the NMS's settings from inputs, as one that blends boxes does.
+_FED_SETTINGS = {"iou_threshold": 0.99, "score_threshold": 0.25, "max_detections": PICKS}
 
 
 class Picks(NamedTuple):
@@ -72,17 +71,17 @@ class Tracer:
         assert manifest.image is not None
         self._feeds = made_up_input(host, manifest.image, preprocessing).feeds
         for name in self.setting_inputs.keys() & self._feeds.keys():
-            number = _HOSTS_OWN_USE[self.setting_inputs[name]]
+            number = _FED_SETTINGS[self.setting_inputs[name]]
             self._feeds[name] = np.full_like(self._feeds[name], number)
         lengths = dict(
             zip(manifest.image.axes, self._feeds[manifest.image.name].shape, strict=True)
         )
         self.batch, self.size = lengths.get("B", 1), (lengths["W"], lengths["H"])
 
-        self._copy, self._seeds = Instrumented(host), itertools.count(1)
+        self._copy = Instrumented(host)
         self._resized = self._expose_resizing(manifest.image.name)
         self._choices = self._expose_choices()
-        self._scramble(sites)
+        Scrambler(self._copy).scramble(sites, 2 * PICKS * self.batch)
         for number, site in enumerate(self._sites):
             self._copy.watch(number, site, value_names(site))
         self._copy.model.graph.sort()
@@ -108,8 +107,9 @@ class Tracer:
                 Picks(*map(np.concatenate, zip(*picks, strict=True))),
                 _entering(*seen[0])[0],
                 [(size[0], size[1]) for size in sizes if len(size) == 2],
-                {values[site.scores].shape[1] for site, values in seen if site.has_class_axis}
-                or {int(outputs[name][axis]) for name, axis in self._choices},
+                {_class_axis(*each) for each in seen} - {1}
+                or {int(outputs[name][axis]) for name, axis in self._choices}
+                or {1},
             )
 
     def _expose_resizing(self, picture: str) -> list[str]:
@@ -125,7 +125,7 @@ class Tracer:
 
     def _expose_choices(self) -> list[tuple[str, int]]:
         """Likewise of what each ArgMax reads, with its axis."""
-        nodes = [node for node in self._copy.model.graph if _is_hosts(node, "ArgMax")]
+        nodes = [node for node in self._copy.model.graph if is_hosts(node, "ArgMax")]
         return [
             (self._expose_shape(flow.operand(node)), node.attributes.get_int("axis", 0))
             for node in nodes
@@ -135,72 +135,6 @@ class Tracer:
         graph = self._copy.model.graph
         graph.outputs.append(shape := self._copy.add(graph, "Shape", value))
         return shape.name or ""
-
-    def _scramble(self, sites: tuple[SiteRecord, ...]) -> None:
-        """Take every choice that the host makes by its scores out of its hands."""
-        copy = self._copy
-        scores = [copy.find([site.scores], copy.graph_of(site))[0] for site in sites]
-        tested = [v for site in sites for v in copy.find(site.filtered, copy.graph_of(site))]
-        before = flow.ancestors(scores)
-        for limit in (each.limit for each in filters_on(tested)):
-            ((node, slot),) = limit.uses
-            lowest = np.full(limit.shape, -1, limit.dtype.numpy())
-            node.replace_input_with(slot, copy.constant(graph_of(node), lowest))
-        for node in list(copy.model.graph.all_nodes()):
-            if _is_hosts(node, "ArgMax"):
-                node.replace_input_with(0, self._first_few(node))
-            elif _is_hosts(node, "TopK") and node in before:
-                node.replace_input_with(0, self._evenly_spread(node))
-            elif _is_hosts(node, STANDARD_NMS) and node in before:  # proposals keep their order
-                ones = ir.tensor(np.ones(1, np.float32))
-                shape = copy.add(graph_of(node), "Shape", flow.operand(node, 1))
-                node.replace_input_with(
-                    1, copy.add(graph_of(node), "ConstantOfShape", shape, value=ones)
-                )
-        share = 2 * PICKS * self.batch / max(len(sites), 1)
-        # From before any reshaping, since a host that blends its boxes reads the scores there.
-        for value in dict.fromkeys(flow.behind(each, flow.RESHAPES - {"Cast"}) for each in scores):
-            readers, planted = value.uses(), self._planted(value, share)
-            for node, slot in readers:
-                node.replace_input_with(slot, planted)
-
-    def _first_few(self, node: ir.Node) -> ir.Value:
-        """For an ArgMax. With few classes they repeat, which tells them from an anchor's number."""
-        graph, axis = graph_of(node), node.attributes.get_int("axis", 0)
-        bounds = (np.array([number]) for number in (0, _FEW_CLASSES, axis))
-        return self._copy.add(graph, "Slice", self._random(graph, flow.operand(node)), *bounds)
-
-    def _evenly_spread(self, node: ir.Node) -> ir.Value:
-        """For a TopK: about K ones among zeros. It takes equal values in their order."""
-        graph, values, add = graph_of(node), flow.operand(node), self._copy.add
-        axis = np.array(node.attributes.get_int("axis", -1))
-        length = add(graph, "Gather", add(graph, "Shape", values), axis)
-        chosen = self._some(graph, values, flow.operand(node, 1), length)
-        return add(graph, "Cast", chosen, to=int(flow.dtype_of(values) or FLOAT))
-
-    def _planted(self, scores: ir.Value, count: float) -> ir.Value:
-        """About `count` random scores among zeros."""
-        graph, add = scores.graph, self._copy.add
-        assert graph is not None
-        chosen = self._some(graph, scores, np.array(count), add(graph, "Size", scores))
-        return add(graph, "Where", chosen, self._random(graph, scores, 0.5), np.zeros((), "f4"))
-
-    def _some(
-        self, graph: ir.Graph, like: ir.Value, count: ir.Value | Array, among: ir.Value
-    ) -> ir.Value:
-        add = self._copy.add
-        chance = add(graph, "Div", *(add(graph, "Cast", n, to=int(FLOAT)) for n in (count, among)))
-        return add(graph, "Less", self._random(graph, like), chance)
-
-    def _random(self, graph: ir.Graph, like: ir.Value, low: float = 0.0) -> ir.Value:
-        seed = float(next(self._seeds))
-        return self._copy.add(
-            graph, "RandomUniformLike", like, dtype=int(FLOAT), low=low, seed=seed
-        )
-
-
-def _is_hosts(node: ir.Node, op_type: str) -> bool:
-    return node.op_type == op_type and not (node.name or "").startswith(PREFIX)
 
 
 def _is_final(wiring: Wiring) -> bool:
@@ -213,7 +147,9 @@ def _is_mmcv(wiring: Wiring) -> bool:
 
 def _plan(wiring: Wiring) -> Plan:
     options = _OPTIONS.replace(max_detections=min(PICKS, wiring.fixed_rows or PICKS))
-    filters = tuple(each.limit for each in wiring.filters_after if each.limit.value > 0.25)
+    filters = tuple(
+        each.limit for each in wiring.filters_after if each.limit.value > _OPTIONS.score_threshold
+    )
     return Plan(wiring, options, max_per_class=None, filters=filters, caps=())
 
 
@@ -222,12 +158,16 @@ def _entering(site: SiteRecord, values: dict[str, Array]) -> Array:
     return boxes if boxes.ndim == 3 else boxes.reshape(1, -1, 4)
 
 
+def _class_axis(site: SiteRecord, values: dict[str, Array]) -> int:
+    return int(values[site.scores].shape[1]) if site.has_class_axis else 1
+
+
 def _picks(site: SiteRecord, values: dict[str, Array], first_image: int) -> Picks:
     boxes = _entering(site, values)
     images, classes, anchors = values[site.picks].astype(int).T
     if site.labels:
         classes = values[site.labels].reshape(boxes.shape[:2])[images, anchors]
-    elif not site.has_class_axis:
+    elif _class_axis(site, values) == 1:
         classes = np.full(len(anchors), np.nan)
     own_images = images if len(boxes) > 1 else images + first_image
     return Picks(values[site.decayed], boxes[images, anchors], classes, own_images)

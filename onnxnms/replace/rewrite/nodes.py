@@ -131,7 +131,7 @@ def _lowest_threshold(
 
 
 def _set_limit(limit: Limit, number: float | ir.Value, editor: Editor) -> None:
-    """Other nodes may share the constant, so each reader gets a new one."""
+    """Change a filter's or cap's number. Other nodes may share its constant, so that stays."""
     for node, slot in limit.uses:
         if isinstance(number, ir.Value):
             shape = editor.constant(node, np.array(limit.shape, np.int64))

@@ -174,7 +174,7 @@ def input_name(number: int, name: str) -> str:
 
 
 def _a_wanted_class(site: SiteRecord) -> int | None:
-    """None if all are."""
+    """One class that the site keeps, or None if it keeps all."""
     if site.options.classes is None and site.background is None:
         return None
     choices = (int(label) for label in site.options.classes or (0, 1))
