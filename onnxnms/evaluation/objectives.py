@@ -118,6 +118,11 @@ OBJECTIVES: dict[ObjectiveName, Objective] = {
 }
 
 
+def reported_with(name: ObjectiveName) -> list[ObjectiveName]:
+    """AP and recall are measured at one threshold, so each is shown beside the other."""
+    return [name] if OBJECTIVES[name].searches_threshold else ["ap", "recall"]
+
+
 def interval(differences: Array) -> tuple[float, float]:
     low, high = np.quantile(differences, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return float(low), float(high)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnxnms.evaluation.objectives import OBJECTIVES, Objective, ObjectiveName
+from onnxnms.evaluation.objectives import OBJECTIVES, Objective, ObjectiveName, reported_with
 from onnxnms.evaluation.scoring import Result
 from onnxnms.evaluation.search import Trial
 from onnxnms.evaluation.tuning import Finalist, Finding, photos_needed
@@ -130,11 +130,7 @@ class Tuning:
         return f"{tried} on {self.images[0]} pictures; {judged}"
 
     def table(self) -> TextTable:
-        objective = OBJECTIVES[self.objective]
-        names: Sequence[ObjectiveName] = ("ap", "recall")
-        if objective.searches_threshold:
-            names = (self.objective,)
-        rows = []
+        names, rows = reported_with(self.objective), []
         for each in self.finalists:
             values = {"ap": each.result.ap, "recall": each.result.ar100, self.objective: each.value}
             cells = [

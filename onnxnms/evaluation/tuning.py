@@ -10,7 +10,13 @@ from pydantic import Field
 from onnxnms.errors import OnnxNmsError, warn
 from onnxnms.evaluation.choosing import Choices, choose
 from onnxnms.evaluation.matching import gather
-from onnxnms.evaluation.objectives import OBJECTIVES, Objective, ObjectiveName, interval
+from onnxnms.evaluation.objectives import (
+    OBJECTIVES,
+    Objective,
+    ObjectiveName,
+    interval,
+    reported_with,
+)
 from onnxnms.evaluation.photos import Progress, check_some_object
 from onnxnms.evaluation.scoring import Result, score
 from onnxnms.evaluation.search import SCORE_GRID, Bench, Search, Trial
@@ -30,11 +36,6 @@ class TuningPlan(Record):
     objective: ObjectiveName = "ap"
     holdout: float | None = Field(None, gt=0, lt=1)
     seed: int = Field(0, ge=0)
-
-    @property
-    def reported(self) -> list[ObjectiveName]:
-        searches_threshold = OBJECTIVES[self.objective].searches_threshold
-        return [self.objective] if searches_threshold else ["ap", "recall"]
 
 
 class Gain(NamedTuple):
@@ -144,19 +145,20 @@ def _judge(
 ) -> tuple[list[Finalist], list[Array]]:
     """Run each photo with the choice that had not seen it. Return the bootstrapped merits too."""
     objective, results, values, samples = OBJECTIVES[plan.objective], [], [], []
+    names = reported_with(plan.objective)
     for choices in progress(kinds, "judging"):
         judged = [bench.run(n, choices[i]) for n, i in zip(bench.numbers, blind, strict=True)]
         matches = gather(bench.labels, judged, len(bench.names))
         guesses, label = [each.guesses for each in judged], _label(choices[0], objective)
         results.append(score(bench.labels, guesses, bench.names, choices[0], label))
-        values.append({name: OBJECTIVES[name].of(matches) for name in plan.reported})
-        samples.append({n: OBJECTIVES[n].resampled(matches, plan.seed) for n in plan.reported})
+        values.append({name: OBJECTIVES[name].of(matches) for name in names})
+        samples.append({n: OBJECTIVES[n].resampled(matches, plan.seed) for n in names})
 
     yardstick, finalists = Finalist(results[-1], values[-1][plan.objective], {}), []
     for result, value, sample in zip(results[:-1], values, samples, strict=False):
         gains: dict[str, Gain] = {
             name: Gain(value[name] - values[-1][name], *interval(sample[name] - samples[-1][name]))
-            for name in plan.reported
+            for name in names
         }
         least = objective.least_gain(yardstick.value)
         finding = finding_of(gains[plan.objective].merits(objective), least, len(blind))

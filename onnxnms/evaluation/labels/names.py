@@ -11,7 +11,7 @@ from onnxnms.evaluation.labels.paths import LABEL_FOLDERS, children
 from onnxnms.files import read_bytes
 from onnxnms.spec.class_names import YAML_SUFFIXES, read_class_names, read_yaml
 
-SPLIT_NAME = re.compile(r"(train|val|valid|validation|minival|trainval|test)([\d_-].*)?", re.I)
+SPLIT_NAME = re.compile(r"(train|val|valid|validation|minival|trainval|test)(\d{4})?", re.I)
 _NAME_LIST = re.compile(r"classes\.txt|_darknet\.labels|.*\.names", re.I)
 _INNER_FOLDER = re.compile("|".join([*LABEL_FOLDERS, r"obj_.*_data", SPLIT_NAME.pattern]), re.I)
 

@@ -110,8 +110,11 @@ def _of_yaml(path: Path, content: Mapping[str, Any]) -> Splits:
 
 
 def _resolved(folder: Path, stated: Any, written: list[Path]) -> tuple[Path, tuple[Path, ...]]:
-    """Ultralytics takes `path` from a datasets folder that only its settings know, and Roboflow's
-    paths go up one folder too many. So the usual places are tried, the likeliest first."""
+    """The dataset's root and a split's paths, from the first of the usual places that has them.
+
+    Ultralytics takes `path` from a datasets folder that only its settings know, and Roboflow's
+    paths go up one folder too many.
+    """
     top = written_path(stated) if isinstance(stated, str) else Path()
     starts = (folder, folder.parent, folder / "datasets", folder.parent / "datasets", Path())
     roots = [*(start / top for start in starts), folder] if top.parts else [folder]
