@@ -81,6 +81,21 @@ def _unknown_coding(key: str) -> OnnxNmsError:
     return unsupported(f"its {key} values are decoded in a way that no layout describes")
 
 
+def _grid(head: Head, levels: Mapping[int, list[ir.Value]], per_cell: int, run: Survey) -> Grid:
+    """The head's own, or for a decoded head the one on which its maps lie at every size."""
+    own = head.layout.grid
+    if own and own.order == "cell" and per_cell > 1:
+        raise unsupported("it interleaves the several anchors of a cell")
+    for rounding in ("up", "down"):
+        grid = own or Grid(strides=tuple(levels), anchors_per_cell=per_cell, rounding=rounding)
+        if all(
+            grid.map_sizes(*each.size) == [each.shapes[maps[0]][2:] for maps in levels.values()]
+            for each in (run, *(() if own else run.odd))
+        ):
+            return grid.replace(order="plane")
+    raise unsupported("its maps do not lie on a grid of the picture")
+
+
 class _Trial:
     def __init__(
         self, host: ir.Model, head: Head, levels: Mapping[int, list[ir.Value]], run: Survey
@@ -106,15 +121,10 @@ class _Trial:
         self._per_cell, spare = divmod(len(self._expected.scores), cells)
         if spare or not self._per_cell:
             raise unsupported("its levels differ in their anchors per cell")
-        grid = head.layout.grid or Grid(strides=tuple(levels), anchors_per_cell=self._per_cell)
-        if head.layout.grid and grid.order == "cell" and self._per_cell > 1:
-            raise unsupported("it interleaves the several anchors of a cell")
+        grid = _grid(head, levels, self._per_cell, run)
         known = {spec.name: spec for spec in (*head.tensors, *specs)}
-        layout = head.layout.replace(grid=grid.replace(order="plane"))
-        try:
-            self.head = head.replace(layout=layout, tensors=tuple(known.values()))
-        except OnnxNmsError:
-            raise unsupported("its maps do not lie on a grid of the picture") from None
+        layout = head.layout.replace(grid=grid)
+        self.head = head.replace(layout=layout, tensors=tuple(known.values()))
 
     def read_from_maps(self, key: str) -> bool:
         """Return whether the best reading is exact, and not merely near."""

@@ -1,7 +1,9 @@
 """Finding a head's maps: what its last convolutions give, before the exporter decodes them."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ CELLWISE = frozenset(
 )
 # These only finish a convolution: its bias, a learnt scale, or its quantisation.
 _FINISHING = QUANTISERS | {"Add", "Mul", "BatchNormalization"}
+_MEASURED = CONVOLUTIONS | CELLWISE | QUANTISERS | {"Cast"}
 # For an open size. Unequal sides tell x from y, but some hosts run only at their exported size.
 _SIZES = ((256, 384), (640, 640), (416, 416), (320, 320))
 _TWIN = f"{PREFIX}sparse/float/"
@@ -39,12 +42,15 @@ class Survey(NamedTuple):
     size: tuple[int, int]  # of the picture that was fed
     shapes: dict[ir.Value, tuple[int, ...]]  # around the convolutions and the cellwise nodes
     fed: set[ir.Value]  # the values that depend on an input; the others are weights
+    odd: tuple["Survey", ...] = ()  # runs at sizes that no stride divides, which show the rounding
 
     def stride(self, value: ir.Value) -> int | None:
         """None for a value that is no map of the picture."""
         sides = self.shapes[value][2:]
-        fitting = (s for s in _STRIDES if sides == tuple(math.ceil(n / s) for n in self.size))
-        return next(fitting, None)
+        for stride, whole in itertools.product(_STRIDES, (math.ceil, math.floor)):
+            if sides == tuple(whole(side / stride) for side in self.size):
+                return stride
+        return None
 
     def multiplications(self, node: ir.Node) -> int:
         """Those of a convolution, which are nearly all of a detector's work."""
@@ -57,7 +63,7 @@ class Survey(NamedTuple):
 
 def survey(host: ir.Model, image: ImageInput) -> Survey:
     """Raises RunError if the host runs at no size."""
-    nodes = (n for n in host.graph if n.op_type in CONVOLUTIONS | CELLWISE | QUANTISERS)
+    nodes = (n for n in host.graph if n.op_type in _MEASURED)
     values = list(dict.fromkeys(v for n in nodes for v in (*n.inputs, *n.outputs) if v and v.name))
     # Only the shapes are asked for, since all the values at once would fill the memory.
     measuring = host.clone()
@@ -69,18 +75,25 @@ def survey(host: ir.Model, image: ImageInput) -> Survey:
         measuring.graph.append(ir.node("Shape", [twins[value.name or ""]], outputs=[ir.val(name)]))
     session = open_session(measuring, expose=names)
 
-    failures = []
-    for height, width in [image.size] if image.size else _SIZES:
+    def run_at(height: int, width: int) -> Survey:
         usual = {"B": 1, "C": 3, "H": height, "W": width}
         lengths = {axis: image.size_of(axis) or usual[axis] for axis in image.axes}
         feeds = make_feeds(host, image, np.zeros(list(lengths.values()), image.dtype))
+        run = session(feeds)
+        shapes = {v: tuple(map(int, run[name])) for v, name in zip(values, names, strict=True)}
+        return Survey(feeds, (lengths["H"], lengths["W"]), shapes, fed_values(host.graph))
+
+    failures = []
+    for height, width in [image.size] if image.size else _SIZES:
         try:
-            run = session(feeds)
+            found = run_at(height, width)
         except RunError as error:
             failures.append(error)
             continue
-        shapes = {v: tuple(map(int, run[name])) for v, name in zip(values, names, strict=True)}
-        return Survey(feeds, (lengths["H"], lengths["W"]), shapes, fed_values(host.graph))
+        for change in () if image.size else (-3, 3):
+            with suppress(RunError):
+                found = found._replace(odd=(*found.odd, run_at(height + change, width + change)))
+        return found
     raise failures[0]
 
 

@@ -13,7 +13,6 @@ from onnxnms.onnx_utils.walk import values_by_name, weight_bytes
 from onnxnms.patching.frame import without_frame
 from onnxnms.patching.measured_sizes import fix_sizes
 from onnxnms.patching.splice import append_tail
-from onnxnms.runtime import RunError
 from onnxnms.sparse.branches import Branches, Plan, find_branches
 from onnxnms.sparse.coding import head_at_maps, unsupported
 from onnxnms.sparse.maps import Survey, add_float_twins, has_quantiser, integers_behind, survey
@@ -49,7 +48,7 @@ def patch_sparsely(host: ir.Model, head: Head, request: Request) -> list[str]:
     maps, original_shapes = fix_sizes(host, maps, request)
     plan = find_branches(host, maps, options, run)
     if options.static and plan.saved_share < LEAST_SAVING:
-        plan = _left_dense(host, maps, plan, options, run, resizes)
+        plan = _left_dense(plan, options, is_of_use=resizes or has_quantiser(host.graph))
 
     raw = with_tables(maps, plan.sparse, {key: each.field for key, each in rounded.items()})
     if tables_of(raw):
@@ -84,7 +83,7 @@ def advice(patched: ir.Model) -> list[str]:
         return []
     values = values_by_name(host.graph)
     keep_only(host.graph, [values[name] for name in manifest.host.outputs])
-    with suppress(OnnxNmsError, RunError):
+    with suppress(Exception):  # the patch is good, whatever this finds in an unusual host
         maps, _, run, dropped = _cut_at_maps(_inlined(host), manifest.head)
         share = find_branches(host, maps, options, run).saved_share
         if share >= LEAST_SAVING and not dropped:
@@ -113,11 +112,9 @@ def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured],
     return maps, rounded, run, [repr(value.name) for value in others if value not in kept]
 
 
-def _left_dense(
-    host: ir.Model, maps: Head, plan: Plan, options: Options, run: Survey, resizes: bool
-) -> Plan:
+def _left_dense(plan: Plan, options: Options, *, is_of_use: bool) -> Plan:
     """A static form that would be no faster is still of use to mend scores or to change a size."""
-    if not resizes and not has_quantiser(host.graph):
+    if not is_of_use:
         raise OnnxNmsError(
             f"with static, a sparse head always runs on max_candidates ({options.max_candidates}) "
             f"anchors at every level, which skips only {max(plan.saved_share, 0):.0%} of this "
@@ -136,6 +133,7 @@ def _summary(host: ir.Model, maps: Head, plan: Plan, options: Options) -> list[s
         lines.append(
             f"sparse: {names(plan.sparse)}, which skips {'' if options.static else 'up to '}"
             f"{plan.saved_share:.0%} of the detector's arithmetic"
+            + (", too little to be faster" if plan.saved_share < LEAST_SAVING else "")
         )
     if plan.dense:
         values = values_by_name(host.graph)

@@ -18,7 +18,7 @@ from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.inputs import Given, ReadyFeeds, Sources, made_up_input, read_inputs
-from onnxnms.sparse.maps import add_float_twins
+from onnxnms.sparse.maps import add_float_twins, has_quantiser
 from onnxnms.sparse.resize import is_resized
 from onnxnms.sparse.scenes import border_scenes, painted_gate
 from onnxnms.sparse.tables import is_in_table, tables_of
@@ -30,7 +30,7 @@ from onnxnms.verification.raw import RawBatch
 from onnxnms.verification.report import Report
 
 # Sums of thousands of products, taken in another order. Each is a share of a field's largest value.
-_FLOAT32_ERROR, _FLOAT16_ERROR = 2e-5, 1e-2
+_FLOAT32_ERROR, _NARROW_ERROR = 2e-5, 1e-2
 
 Feeds = Mapping[str, Array]
 
@@ -93,7 +93,9 @@ class _Comparison:
         self.options = manifest.options
         self.floor = float(reference.score_floor(self.options))
         is_narrow = in_float16 or any(spec.dtype == "float16" for spec in self.maps.tensors)
-        self.tolerance = _FLOAT16_ERROR if is_narrow else _FLOAT32_ERROR
+        # A runtime may fuse a quantised convolution in one model and not in the other.
+        is_narrow |= has_quantiser(model.graph)
+        self.tolerance = _NARROW_ERROR if is_narrow else _FLOAT32_ERROR
         self.original = original and self._original(original.clone(), other_outputs(manifest))
         self.made_up = made_up_input(model, self.image, manifest.preprocessing)
         self.in_pictures = self.on_borders = 0  # the anchors that were compared
@@ -168,12 +170,12 @@ class _Comparison:
         skipped: Sequence[str],
     ) -> None:
         for key, field in self.head.layout.fields.items():
-            for image, anchors in enumerate(needed if key not in skipped else ()):
+            if key in skipped or field.tensors == self.maps.layout.fields[key].tensors:
+                continue  # the second kind are the dense maps themselves
+            for image, anchors in enumerate(needed):
                 theirs = dense.read(self.maps.layout.fields[key], image)
-                ours, largest = (
-                    raw.read(field, image),
-                    np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(),
-                )
+                ours = raw.read(field, image)
+                largest = np.abs(theirs).max(where=np.isfinite(theirs), initial=0)
                 # A tensor that is no table is right everywhere.
                 rows = anchors if is_in_table(field) else np.arange(len(theirs))
                 is_near = np.isclose(ours[rows], theirs[rows], 0, self.tolerance * largest, True)

@@ -46,10 +46,10 @@ class Builder:
             square = (stride, stride)
             yield self("Tanh", self.conv("images", kernel=square, inputs=3, strides=square))
 
-    def model(self, output, shape, batch, opset):
+    def model(self, output, shape, batch, opset, size=SIZE):
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
         self.nodes.append(helper.make_node("Identity", [output], ["output"], "last"))
-        images = helper.make_tensor_value_info("images", kind, [batch, 3, *SIZE])
+        images = helper.make_tensor_value_info("images", kind, [batch, 3, *size])
         outputs = [helper.make_tensor_value_info("output", kind, [batch, *shape])]
         graph = helper.make_graph(self.nodes, "host", [images], outputs, self.weights)
         return helper.make_model(
@@ -140,6 +140,21 @@ def anchor_host(batch=1):
     return b.model(b("Concat", *levels, axis=1), [anchors, width], batch, 17)
 
 
+def open_host():
+    """As a decoded YOLOX with one level, for a picture of any size."""
+    b, stride = Builder(), STRIDES[0]
+    x = next(b.features())
+    boxes, scores = b.conv(b.silu(b.conv(x)), 4), b.conv(x, CLASSES, bias=-3.0)
+    rows, columns = (b("Range", 0, b("Gather", b("Shape", x), axis), 1) for axis in (2, 3))
+    xs = b("Reshape", b("Cast", columns, to=1), [1, -1])
+    ys = b("Reshape", b("Cast", rows, to=1), [-1, 1])
+    dx, dy, size = (b("Slice", boxes, [i], [j], [1]) for i, j in ((0, 1), (1, 2), (2, 4)))
+    boxes = b("Concat", b("Add", dx, xs), b("Add", dy, ys), b("Exp", size), axis=1)
+    joined = b("Concat", b("Mul", boxes, float(stride)), b("Sigmoid", scores), axis=1)
+    output = b("Reshape", joined, [0, 4 + CLASSES, -1])
+    return b.model(output, [4 + CLASSES, "anchors"], 1, 17, size=("height", "width"))
+
+
 def _layout(axes, **spans):
     fields = {key: {"tensors": ["output"], "channels": span} for key, span in spans.items()}
     fields["box"]["coding"] = "centre_size"
@@ -147,6 +162,7 @@ def _layout(axes, **spans):
 
 
 DISTANCE_LAYOUT = _layout("BCN", box=(0, 4), scores=(4, 7), keypoints=(7, 13))
+OPEN_LAYOUT = _layout("BCN", box=(0, 4), scores=(4, 7))
 ANCHOR_LAYOUT = _layout("BNC", box=(0, 4), objectness=(4, 5), scores=(5, 8))
 
 

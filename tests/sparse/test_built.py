@@ -21,8 +21,10 @@ from tests.sparse.hosts import (
     ANCHOR_LAYOUT,
     BRANCHES,
     DISTANCE_LAYOUT,
+    OPEN_LAYOUT,
     anchor_host,
     distance_host,
+    open_host,
     pictures,
 )
 
@@ -65,6 +67,14 @@ def test_an_objectness_gates_the_classes_and_its_convolution_is_split():
     head = Manifest.from_metadata(metadata(sparse)).head
     assert [spec.shape[1] for spec in head.tensors if len(spec.shape) == 4] == [2, 2]
     assert "Pow" not in {node.op_type for node in sparse.graph.node}
+
+
+def test_an_open_size_that_no_stride_divides():
+    """These maps round their sides down, where most round them up."""
+    host = open_host()
+    dense, sparse = (patched(host, OPEN_LAYOUT, sparse_head=s) for s in (False, True))
+    odd = pictures(size=(61, 83))
+    assert_same(run(sparse, images=odd), run(dense, images=odd))
 
 
 def test_rounded_decoding_constants_are_kept():
