@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, notify, warn
 from onnxnms.files import PathLike
-from onnxnms.onnx_utils.reopen import reopen_sizes
+from onnxnms.onnx_utils.reopen import reopen_sizes, with_open_sizes
 from onnxnms.recognition import refusals
 from onnxnms.recognition.anchors import missing_anchors, parse_anchors, with_anchors
 from onnxnms.recognition.binding import may_fit, readings
@@ -53,7 +53,7 @@ def recognise(
     pairs = None if anchors is None else parse_anchors(anchors)
     refusals.refuse_patched(model)
     if isinstance(given, Layout) and given.any_size and (image := image_input(model)):
-        reopen_sizes(model.graph, image)
+        reopen_sizes(model.graph, with_open_sizes(image))
     probe = run_probe(model, read_metadata(model.metadata_props))
     photos = Photos(probe, images, preprocessing)
 

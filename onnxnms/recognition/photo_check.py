@@ -23,6 +23,8 @@ class Trial(NamedTuple):
     fewest: int  # errors, for their median to count
     margin: float
     rivals: list[Rival]
+    # A rival whose own error is above this needs four times as many errors to count.
+    loose: float = np.inf
 
 
 class PhotoVerdict(NamedTuple):
@@ -45,7 +47,8 @@ def check_on_photos(reading: Reading, photos: Photos) -> PhotoVerdict:
         count = len(photos.shots(reading))
         errors = {rival.name: _error(trial, rival) or 0 for rival in trial.rivals}
         best = min(errors, key=errors.__getitem__)
-        if _is_clearly_less(errors[best], own, trial):
+        is_shaky = errors[best] > trial.loose and len(trial.measure(head)) < 4 * trial.fewest
+        if _is_clearly_less(errors[best], own, trial) and not is_shaky:
             seen = f"{trial.subject} by {own:.2f}, but by only {errors[best]:.2f} with {best}"
             return PhotoVerdict(count, seen)
         if scaled := [errors[r.name] for r in rivals.scaled_priors(head) if r.name in errors]:
@@ -80,7 +83,8 @@ def trials(reading: Reading, photos: Photos) -> Iterator[Trial]:
     moves_centres = head.layout.box.coding == "prior_offsets"
     others = [*codings, *rivals.reordered_priors(head), *scaled * moves_centres]
     neighbours = agreement.between_neighbours(head, shots)
-    yield Trial("the boxes of neighbouring anchors differ", neighbours, 5, _MARGIN, others)
+    # In a crowd of tiny faces, a few neighbours may well see different ones.
+    yield Trial("the boxes of neighbouring anchors differ", neighbours, 5, _MARGIN, others, 0.4)
     if scaled and not moves_centres:
         cut = agreement.at_a_cut(head, shots, photos)
         yield Trial("the boxes of objects cut by the edge miss it", cut, 2, 0.15, scaled)

@@ -92,3 +92,7 @@ def test_a_photo_confirms_real_priors_and_objects_to_scaled_ones(name):
     for factor in (0.5, 2):
         with pytest.warns(OnnxNmsWarning, match=f"with priors {1 / factor:g} times as large"):
             recognise(model, layout=with_scaled_priors(right.head.layout, factor), images=photo)
+
+
+def test_a_few_neighbours_in_a_crowd_of_tiny_faces_are_no_objection():
+    onnxnms.inspect(model_path("ultraface_rfb_320_undecoded"), photo_path(572620), strict=True)

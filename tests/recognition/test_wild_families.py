@@ -4,6 +4,7 @@ import re
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxnms
@@ -175,6 +176,14 @@ def test_rotated_boxes_behind_a_stretch_need_the_aspect():
 def test_a_host_that_maps_its_boxes_back_itself_is_not_scaled_twice():
     host = wild.resizing(hosts.ultralytics(scale=2.0), (256, 512))
     assert recognise(read_model(host)).head.layout.own_resize is None
+
+
+def test_a_host_that_runs_at_any_size_is_opened_and_can_be_fixed_anew(tmp_path):
+    host = wild.cut_maps()
+    layout = recognise(read_model(host)).head.layout.replace(any_size=True)
+    onnxnms.patch_file(host, tmp_path / "m.onnx", layout=layout, input_size=64, max_detections=5)
+    found = run(onnx.load(tmp_path / "m.onnx"), images=hosts.lit_picture()[..., :64, :64])
+    np.testing.assert_allclose(found["detection_boxes"][0, 0], FROM_CENTRE, atol=1e-3)
 
 
 def test_a_table_of_priors_describes_the_same_ssd():
