@@ -30,7 +30,7 @@ from onnxnms.graph.trace.tracing import stage
 
 BLOCK_SIZE = 64
 LARGEST_BLOCK = 2 * BLOCK_SIZE  # with ties, and for all of an image's candidates at once
-POOL_PER_DETECTION = 6
+POOL_PER_DETECTION = 12
 
 
 class Ranking(NamedTuple):

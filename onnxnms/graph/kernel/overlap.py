@@ -130,18 +130,19 @@ def _fitting_scale(low: Tensor, high: Tensor) -> Tensor:
 def overlaps(some: Boxes, others: Boxes, *, per_class: bool) -> Tensor:
     """a and b boxes -> [a, b]: IoU, or ProbIoU if rotated. With `per_class`, 0 across classes."""
     first, second = some.columns(), others.rows()
-    values = _iou(first, second) if first.angle is None else _prob_iou(first, second)
-    if not per_class:
-        return values
+    # onnxruntime computes last what is written first. So this order keeps few matrices in the cache.
     # Classes are compared, not turned into offsets of the coordinates, which would lose digits.
-    return values * indicator(op.Equal(first.label, second.label))
+    same_class = indicator(op.Equal(first.label, second.label))
+    values = _iou(first, second) if first.angle is None else _prob_iou(first, second)
+    return values * same_class if per_class else values
 
 
 def _iou(first: Parts, second: Parts) -> Tensor:
+    areas = first.area + second.area
     width = op.Relu(op.Min(first.x2, second.x2) - op.Max(first.x1, second.x1))
     height = op.Relu(op.Min(first.y2, second.y2) - op.Max(first.y1, second.y1))
     shared = width * height
-    return shared / (first.area + second.area - shared)
+    return shared / (areas - shared)
 
 
 def _prob_iou(first: Parts, second: Parts) -> Tensor:
