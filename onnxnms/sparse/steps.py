@@ -26,7 +26,8 @@ from onnxnms.spec.options import Options
 from onnxnms.spec.request import Request
 
 # Of a detector's multiplications. Choosing the candidates and gathering their cells cost some too.
-LEAST_SAVING = 0.05
+LEAST_SAVING = 0.02
+_SAVING_WORTH_ADVICE = 0.05
 _LEAST_THRESHOLD = 0.01  # below it, so many anchors are candidates that little is saved
 _MOST_BYTES_FOR_ADVICE = 2**29  # of weights; it takes one more run of the detector
 
@@ -86,7 +87,7 @@ def advice(patched: ir.Model) -> list[str]:
     with suppress(Exception):  # the patch is good, whatever this finds in an unusual host
         maps, _, run, dropped = _cut_at_maps(_inlined(host), manifest.head)
         share = find_branches(host, maps, options, run).saved_share
-        if share >= LEAST_SAVING and not dropped:
+        if share >= _SAVING_WORTH_ADVICE and not dropped:
             return [f"--sparse-head would skip about {share:.0%} of this detector's arithmetic"]
     return []
 
@@ -113,12 +114,12 @@ def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured],
 
 
 def _left_dense(plan: Plan, options: Options, *, is_of_use: bool) -> Plan:
-    """A static form that would be no faster is still of use to mend scores or to change a size."""
+    """A static form that saves no time is still of use to mend scores or to change a size."""
     if not is_of_use:
         raise OnnxNmsError(
             f"with static, a sparse head always runs on max_candidates ({options.max_candidates}) "
-            f"anchors at every level, which skips only {max(plan.saved_share, 0):.0%} of this "
-            "detector's arithmetic and is no faster; lower max_candidates, or drop one of the two"
+            f"anchors at every level, which skips only {max(plan.saved_share, 0):.1%} of this "
+            "detector's arithmetic, too little to pay; lower max_candidates, or drop one option"
         )
     levels = [Branches([], dict.fromkeys(level.reach, 0)) for level in plan.levels]
     return Plan((), plan.sparse + plan.dense, levels, {}, 0)
@@ -133,7 +134,7 @@ def _summary(host: ir.Model, maps: Head, plan: Plan, options: Options) -> list[s
         lines.append(
             f"sparse: {names(plan.sparse)}, which skips {'' if options.static else 'up to '}"
             f"{plan.saved_share:.0%} of the detector's arithmetic"
-            + (", too little to be faster" if plan.saved_share < LEAST_SAVING else "")
+            + (", too little to pay" if plan.saved_share < LEAST_SAVING else "")
         )
     if plan.dense:
         values = values_by_name(host.graph)

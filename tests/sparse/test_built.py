@@ -108,7 +108,7 @@ def test_the_static_form_uses_its_fixed_number_of_candidates():
     assert not {"Loop", "If", "NonZero"} & {node.op_type for node in all_nodes(sparse)}
     assert_same(run(sparse, images=pictures(2)), run(dense, images=pictures(2)))
     assert onnxnms.verify(sparse)
-    with pytest.raises(onnxnms.OnnxNmsError, match="is no faster; lower max_candidates"):
+    with pytest.raises(onnxnms.OnnxNmsError, match="too little to pay; lower max_candidates"):
         patched(host, sparse_head=True, static=True, max_candidates=512)
 
 
