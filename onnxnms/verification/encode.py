@@ -51,8 +51,8 @@ def encode_boxes(
                 halves = centre, size
             case "pixel_offsets":
                 halves = shift, size
-            case "darknet":  # a centre cannot leave its cell, so only larger boxes overlap
-                halves = shift / stride, np.log(4 * np.abs(size) / prior)
+            case "darknet":
+                halves = shift / stride, np.log(np.abs(size) / prior)
             case "distances" | "rotated_distances":
                 unit = 1 if field.units == "pixels" else stride
                 halves = (size / 2 - shift) / unit, (size / 2 + shift) / unit

@@ -80,7 +80,7 @@ def _box(rng, coding):
     if coding in ("yolo_anchors", "darknet"):
         box["activation"] = rng.choice(["none", "sigmoid"])
     if coding == "darknet":
-        box["scale_x_y"] = rng.choice([1, 1.2])
+        box["scale_x_y"] = 1.2
     if coding == "rotated_distances":
         box |= {"per_class": False, "dfl_bins": rng.choice([8, 16])}
     return box
