@@ -89,6 +89,7 @@ def test_verify_detect_and_bench_take_qnn(run_cli, tmp_path):
     result = run_cli("bench", path, DEMO_PICTURE, "--provider", "qnn", "--runs", 1)
     assert "6 detections" in result.stdout
     assert "emulator" in result.stderr
+    assert "to the CPU" not in result.stderr
 
 
 def test_agreement_counts_a_moved_box_a_changed_score_or_class_and_a_double():
