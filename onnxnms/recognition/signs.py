@@ -39,6 +39,13 @@ def one_anchor_per_cell(reading: Reading) -> Finding | None:
 
 
 @_sign
+def several_anchors_per_cell(reading: Reading) -> Finding | None:
+    if reading.cells and 1 in reading.cells.levels.values():
+        return Finding("against", "cells", f"the scores come from {reading.cells}")
+    return None
+
+
+@_sign
 def rotation(reading: Reading) -> Finding | None:
     if {"Cos", "Sin"} <= reading.probe.operators and reading.layout.angles:
         origin = reading.origins(reading.layout.angles)[0]

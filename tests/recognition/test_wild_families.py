@@ -79,6 +79,11 @@ CASES = {
     "nanodet in one tensor": (
         "nanodet", partial(hosts.nanodet_plus, (8, 16, 32)), FROM_CENTRE, 2, None,
     ),
+    "labels and an objectness": (
+        "labelled_rows", partial(wild.labelled, form="objectness"), FROM_CENTRE, 2, None,
+    ),
+    "v7 face": ("yolov5_face", partial(wild.yolov5_face, points_last=True), YOLOV5, 1, [44, 28]),
+    "v8 obb": ("ultralytics_obb_maps", wild.rotated_with_joined_angles, [20, 20, 60, 44], 2, None),
     "v9": ("ultralytics", wild.two_heads, FROM_CENTRE, 2, None),
 }  # fmt: skip
 
@@ -128,12 +133,28 @@ def test_points_that_are_named_classes_draw_a_warning():
         recognise(read_model(wild.yolov5_face_maps()), layout="yolov5_maps", anchors=ANCHORS)
 
 
-@pytest.mark.parametrize("strides", [(8, 16, 32), (16, 32)])
-def test_darknet_by_name(strides):
+@pytest.mark.parametrize(
+    ("side", "strides", "counts", "points", "mean"),
+    [(256, (16, 32), (2, 6), 6, 127.5), (192, (4,), (1,), 6, 127.5), (192, (8, 16), (2, 6), 7, 0)],
+    ids=["back camera", "full range", "palm"],
+)
+def test_mediapipe_at_its_other_sizes(side, strides, counts, points, mean):
+    picture = np.zeros((1, 3, side, side), np.float32)
+    picture[..., : strides[0], : strides[0]] = 1
+    layout, box, *_ = best_anchor(
+        wild.mediapipe(strides, counts, points, size=(side, side)), picture
+    )
+    np.testing.assert_allclose(box, strides[0] / 2 + np.array([-8, -6, 12, 4]), atol=1e-3)
+    assert layout.preprocessing.mean == (mean,) * 3
+
+
+@pytest.mark.parametrize(("strides", "anchors_last"), [((8, 16, 32), True), ((16, 32), False)])
+def test_darknet_by_name(strides, anchors_last):
     picture, stride = np.zeros_like(hosts.lit_picture()), strides[0]
     picture[..., :stride, :stride] = 1
     anchors = ANCHORS[: len(strides)]
-    layout, box, *_ = best_anchor(wild.darknet(strides), picture, layout="darknet", anchors=anchors)
+    host = wild.darknet(strides, anchors_last)
+    layout, box, *_ = best_anchor(host, picture, layout="darknet", anchors=anchors)
     np.testing.assert_allclose(box, stride / 2 + np.array([-10, -7, 10, 7]), atol=1e-3)
     assert layout.box.scale_x_y == 1
 

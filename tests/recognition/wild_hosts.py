@@ -25,8 +25,8 @@ def ssd(strides=STRIDES, counts=(2, 2, 2), points=10, found=0):
     return net.model(field([1, -1, 0, 0]), net.Softmax(logits, axis=2), *extras)
 
 
-def mediapipe(strides=(8, 16), counts=(2, 6), points=6, joined=True):
-    net, values = Net(), [2, -1, 20, 10, *[3, 4] * points]
+def mediapipe(strides=(8, 16), counts=(2, 6), points=6, joined=True, size=(HEIGHT, WIDTH)):
+    net, values = Net(images=(1, 3, *size)), [2, -1, 20, 10, *[3, 4] * points]
     levels = list(zip(strides, counts, strict=True))
     scores = [net.rows(net.logits(stride, 1, count), 1) for stride, count in levels]
     boxes = [net.rows(net.map(stride, values * count), len(values)) for stride, count in levels]
@@ -48,6 +48,8 @@ def labelled(*, classes=3, form="one", **box):
         )
         return model
     parts = (boxes, best, net.Cast(labels, to=TensorProto.FLOAT))
+    if form == "objectness":
+        parts = (*parts, net.Sigmoid(net.levels(STRIDES, 1, lambda stride: net.map(stride, [20]))))
     return net.model(*parts) if form == "three" else net.model(net.Concat(*parts, axis=2))
 
 
@@ -56,7 +58,7 @@ def yolov5_face_maps(points=5, classes=(4,)):
     return net.model(*(net.map(stride, biases * 3, lit=[4]) for stride in STRIDES))
 
 
-def yolov5_face():
+def yolov5_face(points_last=False):
     """Decoded, with two classes. Every point is the box's centre."""
     net, levels = Net(), []
     for stride in STRIDES:
@@ -65,13 +67,30 @@ def yolov5_face():
         centre = net.Mul(net.Add(net.cut(active, 0, 2), cells), float(stride))
         size = net.Mul(net.cut(active, 2, 4), [20.0, 28.0])
         parts = (centre, size, net.cut(active, 4, 5), *[centre] * 4, net.cut(active, 13, 15))
+        if points_last:  # with a visibility, and from a convolution of their own
+            seen = net.Sigmoid(net.rows(net.map(stride, [1] * 3), 1))
+            parts = (*parts[:3], parts[-1], *[centre, seen] * 5)
         levels.append(net.Concat(*parts, axis=2))
     return net.model(net.Concat(*levels, axis=1))
 
 
-def darknet(strides=STRIDES):
+def rotated_with_joined_angles():
+    """As Rockchip exports it: a map for each level, and all angles after their sigmoid."""
+    net = Net()
+    maps = [
+        net.Concat(net.map(stride, bin_logits([2, 1, 3, 2], 16)), net.logits(stride, 3), axis=1)
+        for stride in STRIDES
+    ]
+    angles = [net.Reshape(net.map(stride, [np.log(3)]), [1, 1, -1]) for stride in STRIDES]
+    return net.model(*maps, net.Sigmoid(net.Concat(*angles, axis=2)))
+
+
+def darknet(strides=STRIDES, anchors_last=False):
     net, biases = Net(), [0, 0, np.log(2), 0, DIM, DIM, 20]
-    return net.model(*(net.map(stride, biases * 3, lit=[4]) for stride in strides[::-1]))
+    maps = [net.map(stride, biases * 3, lit=[4]) for stride in strides[::-1]]
+    if anchors_last:
+        maps = [net.Reshape(net.Transpose(m, perm=[0, 2, 3, 1]), [0, 0, 0, 3, 7]) for m in maps]
+    return net.model(*maps)
 
 
 def cut_maps(*, bins=None, classes=3, extra=(), joined=True, flat=False, **metadata):
