@@ -62,8 +62,8 @@ def _without_infinite(expected: Expected) -> Expected:
     """Near the limit, a box's side or the sum of its corners may be beyond it."""
     sizes, margins = np.abs(expected.candidates.boxes), expected.margins
     limit = margins.precision.limit
-    kept = (sizes - margins.box < limit).all(axis=1)
-    return _filtered(expected, kept, (sizes + margins.box >= limit / 5).any(axis=1))
+    kept, doubtful = sizes - margins.box < limit, sizes + margins.box >= limit / 5
+    return _filtered(expected, np.asarray(kept.all(axis=1)), np.asarray(doubtful.any(axis=1)))
 
 
 def _area_error(expected: Expected) -> float:
@@ -152,7 +152,7 @@ class _ScoreError(NamedTuple):
 
 def _box_errors(layout: Layout, size: InputSize, boxes: Array, precision: Precision) -> Array:
     field, grid, angles = layout.box, layout.grid, layout.angles
-    turn = 0.0  # the error of an angle
+    turn: Array | float = 0.0  # the error of an angle
     if angles and (angles.offset, angles.scale) != (0, 1):
         turn = 4 * precision.rounding * (np.abs(boxes[:, 4:]) + abs(angles.offset) * angles.scale)
     if angles and angles.activation == "sigmoid":

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxnms.errors import OnnxNmsError
 from onnxnms.onnx_utils.cut import cut
 from onnxnms.onnx_utils.scopes import required_inputs
+from onnxnms.onnx_utils.shapes import declared
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session, computes_in_float16, open_session, placement_of
 from onnxnms.runtime.contract import Feeds, Tensors
@@ -198,8 +199,8 @@ class Verifier:
 
     def _simulated_outputs(self, tensors: Feeds) -> Tensors:
         assert self._simulated_tail is not None
-        inputs = (value for value in required_inputs(self.tail.graph) if value.dtype)
-        feeds = {v.name or "": tensors[v.name or ""].astype(v.dtype.numpy()) for v in inputs}
+        specs = map(declared, required_inputs(self.tail.graph))
+        feeds = {spec.name: tensors[spec.name].astype(spec.dtype) for spec in specs}
         return self._simulated_tail(feeds)
 
     def _blame(self, error: RunError, made_up: Given | None) -> None:

@@ -130,7 +130,7 @@ def _fitting_scale(low: Tensor, high: Tensor) -> Tensor:
 def overlaps(some: Boxes, others: Boxes, *, per_class: bool) -> Tensor:
     """a and b boxes -> [a, b]: IoU, or ProbIoU if rotated. With `per_class`, 0 across classes."""
     first, second = some.columns(), others.rows()
-    # onnxruntime computes last what is written first. So this order keeps few matrices in the cache.
+    # onnxruntime computes last what is written first, so this order keeps few matrices in memory.
     # Classes are compared, not turned into offsets of the coordinates, which would lose digits.
     same_class = indicator(op.Equal(first.label, second.label))
     values = _iou(first, second) if first.angle is None else _prob_iou(first, second)
