@@ -44,7 +44,7 @@ def built_in_from_raw(head: Head, options: Options) -> ir.Graph:
         values = (
             values.reshape(4, -1).transposed() if table.channels_first else values.reshape(-1, 4)
         )
-        anchors = constant([range(head.anchor_count)], np.float32)  # so the grid is a constant
+        anchors = constant([range(head.anchor_count)], np.int64)  # so the grid is a constant
         boxes = decode_corners(values, anchors, raw).transposed().reshape(1, -1, 4)
         scores = table.channels(class_channels(layout, head.class_count))
         if not table.channels_first:
@@ -72,7 +72,7 @@ def textbook_loop(head: Head, options: Options) -> ir.Graph:
     def define(raw: RawHead) -> Sequence[Tensor]:
         rows = _selected(raw, options)
         scores = rows[head.layout.scores].row()
-        candidates = gather_candidates(rows, scores, positions_of(scores > threshold))
+        candidates = gather_candidates(rows, scores, positions_of(scores > threshold), settings)
         boxes = candidates.boxes
 
         def pick_one(_: Tensor, live: Tensor, finals: Tensor, picks: Tensor):
