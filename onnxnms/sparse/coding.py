@@ -5,11 +5,9 @@ instead, in each way that might be right, until the reference decodes the same f
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -21,6 +19,7 @@ from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import open_session
 from onnxnms.sparse.decoder import float_decoder
+from onnxnms.sparse.guesses import codings, places
 from onnxnms.sparse.maps import Survey, maps_before
 from onnxnms.sparse.rounded import Measured, measure
 from onnxnms.spec.layouts import Grid, Head, TensorSpec
@@ -29,18 +28,6 @@ from onnxnms.verification.raw import RawBatch
 
 # The error that the exporter's own decoding may have, as a share of a value plus its range.
 _FLOAT32_ERROR, _FLOAT16_ERROR, _INT8_ERROR = 1e-5, 2e-3, 2e-2
-
-Changes = dict[str, Any]
-_POINT_CODINGS: tuple[Changes, ...] = (
-    {"coding": "cell_offsets", "scale": 2},  # YOLOv8 and YOLO11
-    {"coding": "cell_offsets", "offset": 0.5},  # YOLO26
-    {"coding": "prior_offsets"},  # YOLOv5-face
-)
-
-
-class _Coding(NamedTuple):
-    field: Changes
-    grid: Changes = {}
 
 
 def head_at_maps(host: ir.Model, head: Head, run: Survey) -> tuple[Head, dict[str, Measured]]:
@@ -151,58 +138,20 @@ class _Trial:
         assert layout.grid is not None
         if key == "objectness":  # YOLOv6 fills it with ones
             yield self.head.replace(layout=layout.replace(objectness=None))
-        for tensors, channels, is_whole in self._places(key):
-            place = {"tensors": tensors, "channels": None if is_whole else channels, "axes": "BCHW"}
-            for coding in self._codings(key, channels[1] - channels[0]):
+        specs = (self.head.spec(tensors[0]) for tensors in self._pyramids)
+        widths = [int(spec.shape[1] or 0) // self._per_cell for spec in specs]
+        for position, start, stop in places(self._outputs, key, widths):
+            channels = (start, stop) if stop - start < widths[position] else None
+            place = {"tensors": self._pyramids[position], "channels": channels, "axes": "BCHW"}
+            for coding in codings(self._outputs.layout, key, stop - start, self._priors):
                 with suppress(OnnxNmsError):  # it does not fit these maps
                     field, grid = coding.field | place, layout.grid.replace(**coding.grid)
                     yield self.head.replace(layout=layout.replace(**{key: field}, grid=grid))
 
-    def _places(self, key: str) -> list[tuple[list[str], tuple[int, int], bool]]:
-        """Where a field may lie. Only the box's width can differ from the decoded one's."""
-        head = self._outputs
-        widths = {name: head.field_width(field) or 0 for name, field in head.layout.fields.items()}
-        others = [width for name, width in widths.items() if name not in (key, "box")]
-        chosen = itertools.product(*((0, width) for width in others))
-        margins = sorted(set(map(sum, chosen)))  # the channels that other fields may take
-        places = []
-        for tensors in self._pyramids:
-            total = int(self.head.spec(tensors[0]).shape[1] or 0) // self._per_cell
-            if key == "box":
-                spans = [(before, total - after) for before in margins for after in margins]
-            else:
-                starts = [*margins, *(total - after - widths[key] for after in margins)]
-                spans = [(start, start + widths[key]) for start in starts]
-            fitting = (span for span in dict.fromkeys(spans) if 0 <= span[0] < span[1] <= total)
-            places += [(tensors, span, span == (0, total)) for span in fitting]
-        return sorted(places, key=lambda place: not place[2])  # a map of its own is likeliest
-
-    def _codings(self, key: str, width: int) -> Iterator[_Coding]:
-        own = dict(getattr(self._outputs.layout, key))
-        for activation in dict.fromkeys(["sigmoid", own["activation"]]):
-            yield _Coding(own | {"activation": activation})
-        if key == "scores":
-            yield _Coding(own | {"activation": "softmax"})
-        elif key == "angles":
-            yield _Coding({"activation": "sigmoid", "offset": -0.25, "scale": math.pi})
-        elif key == "keypoints":
-            for changes in _POINT_CODINGS:
-                yield _Coding(own | changes | {"activation": "sigmoid"})
-        elif key == "box" and width % 4 == 0:
-            for offset in (0.5, 0):
-                bins = width // 4 if width > 4 else None
-                coding = "rotated_distances" if self.head.layout.angles else "distances"
-                yield _Coding({"coding": coding, "dfl_bins": bins}, {"offset": offset})
-            if width == 4:
-                yield _Coding({"coding": "cell_offsets"})
-                anchored = {"coding": "yolo_anchors", "activation": "sigmoid"}
-                yield _Coding(anchored, {"priors": self._priors()})
-
     def _priors(self) -> list[list[list[float]]]:
         """Where every map holds zeros, a box has the size of its prior."""
-        boxes = self._predictions(
-            self._outputs, self._decoded(self._random_maps(spread=0))
-        ).boxes.reshape(-1, 4)
+        zeros = self._decoded(self._random_maps(spread=0))
+        boxes = self._predictions(self._outputs, zeros).boxes.reshape(-1, 4)
         sizes = (boxes[:, 2:] - boxes[:, :2]).astype(np.float32)
         assert self.head.layout.grid is not None
         ends = np.cumsum(self.head.layout.grid.level_sizes(*self._size))[:-1]

@@ -1,6 +1,5 @@
 """Finding a head's maps: what its last convolutions give, before the exporter decodes them."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -32,7 +31,7 @@ _MEASURED = CONVOLUTIONS | CELLWISE | QUANTISERS | {"Cast"}
 # For an open size. Unequal sides tell x from y, but some hosts run only at their exported size.
 _SIZES = ((256, 384), (640, 640), (416, 416), (320, 320))
 _TWIN = f"{PREFIX}sparse/float/"
-_STRIDES = tuple(2**power for power in range(9))
+_STRIDES = tuple(1 << power for power in range(9))
 
 
 class Survey(NamedTuple):
@@ -47,9 +46,10 @@ class Survey(NamedTuple):
     def stride(self, value: ir.Value) -> int | None:
         """None for a value that is no map of the picture."""
         sides = self.shapes[value][2:]
-        for stride, whole in itertools.product(_STRIDES, (math.ceil, math.floor)):
-            if sides == tuple(whole(side / stride) for side in self.size):
-                return stride
+        for stride in _STRIDES:
+            for whole in (math.ceil, math.floor):
+                if sides == tuple(whole(side / stride) for side in self.size):
+                    return stride
         return None
 
     def multiplications(self, node: ir.Node) -> int:

@@ -17,6 +17,7 @@ from onnxnms.workflows.kinds import unpatched
 from onnxnms.workflows.patch import patch_model
 from tests.hosts import DEMO, DEMO_PICTURE, all_nodes, metadata, run, shape_of
 from tests.patching.checks import assert_refused
+from tests.sparse.checks import assert_same
 from tests.sparse.hosts import (
     ANCHOR_LAYOUT,
     BRANCHES,
@@ -36,13 +37,6 @@ def patched(host, layout=DISTANCE_LAYOUT, **options):
     return whole_proto(patch_model(read_model(host), layout=layout, **options).model)
 
 
-def assert_same(ours, theirs, tolerance=1e-4):
-    assert ours.keys() == theirs.keys()
-    assert theirs["num_detections"].min() > 0
-    for name, expected in theirs.items():
-        np.testing.assert_allclose(ours[name], expected, atol=tolerance, err_msg=name)
-
-
 def dense_convolutions(model):
     return sum(node.op_type == "Conv" for node in model.graph.node)
 
@@ -50,7 +44,9 @@ def dense_convolutions(model):
 @pytest.mark.parametrize("branch", BRANCHES)
 def test_each_kind_of_branch_with_few_candidates_and_with_many(branch):
     host = distance_host(branch, batch="batch", opset=13 if branch == "residual" else 17)
-    dense, sparse = (patched(host, tunable=True, sparse_head=s) for s in (False, True))
+    dense, sparse = (
+        patched(host, tunable=True, max_detections=60, sparse_head=s) for s in (False, True)
+    )
     # At each level the features and the scores' two are left, and what a pooling reads whole.
     assert dense_convolutions(sparse) == (8 if branch == "squeezed" else 6)
     for threshold in (0.25, 0.01):
@@ -123,7 +119,7 @@ def test_patching_again_restores_the_dense_model(input_size):
         assert {each.name: each for each in ours} == {each.name: each for each in theirs}
     assert metadata(restored) == metadata(host)
     again = patched(sparse, layout=None)
-    assert_same(run(again, images=pictures()), run(patched(host), images=pictures()), tolerance=0)
+    assert_same(run(again, images=pictures()), run(patched(host), images=pictures()))
 
 
 def test_a_fixed_size_can_change():

@@ -11,6 +11,7 @@ from onnxnms.spec.manifest import Manifest
 from onnxnms.workflows.patch import patch_model
 from tests.hosts import run
 from tests.shared import model_path, photo_path
+from tests.sparse.checks import assert_same
 
 
 @pytest.mark.parametrize(
@@ -31,10 +32,7 @@ def test_the_detections_are_those_of_the_dense_file(name, fields):
     (given,) = read_inputs(host, photo_path(1000), manifest.image, manifest.preprocessing)
     expected, found = (run(whole_proto(model), **given.feeds) for model in (dense, sparse.model))
     assert expected["num_detections"].item() > 3
-    assert found.keys() == expected.keys()
-    for output in expected:
-        tolerance = 1e-5 if output == "detection_scores" else 1e-3
-        np.testing.assert_allclose(found[output], expected[output], atol=tolerance, err_msg=output)
+    assert_same(found, expected)
 
 
 @pytest.mark.parametrize("name", ["yolov8n_qdq_coarse_scores", "yolo11n_pose_qdq_zero_scores"])
