@@ -7,12 +7,14 @@ import onnx
 
 import onnxnms
 from onnxnms.spec.manifest import FORMAT_VERSION
-from tests.hosts import metadata, names, noise, run
+from tests.hosts import DEMO, DEMO_PICTURE, metadata, names, noise, run
 from tests.patching.checks import OUTPUTS, assert_detections
 
 FORMATS = Path(__file__).parent / "formats"
 # tests.hosts.toy_host with an open batch, patched with tunable, keep_raw and sigma 0.4.
 FORMAT_1 = FORMATS / "format_1.onnx"
+# The demo, patched with sparse_head, frame, min_size and class_thresholds.
+FORMAT_2 = FORMATS / "format_2.onnx"
 
 
 def test_every_format_has_its_file():
@@ -36,3 +38,11 @@ def test_format_1_is_patched_again():
     assert_detections(
         run(again, images=picture), raw["boxes"][0], raw["scores"][0], method="linear"
     )
+
+
+def test_format_2_verifies_detects_and_is_patched_again():
+    assert onnxnms.verify(FORMAT_2, original=DEMO).problems == ()
+    assert len(onnxnms.Detector(FORMAT_2)(DEMO_PICTURE)) == 6
+    again = onnxnms.patch(FORMAT_2)
+    assert names(again.graph.input) == ["images"]
+    assert json.loads(metadata(again)["onnxnms"])["format_version"] == 1
