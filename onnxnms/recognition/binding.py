@@ -18,7 +18,7 @@ from onnxnms.spec.layouts.fields import MOST_LABELS
 
 MOST_OUTPUTS_PER_LEVEL = 8  # every order of them is tried
 
-Tensors = tuple[str, ...]  # one output of the form, at each level
+LevelNames = tuple[str, ...]  # one output of the form, at each level
 
 
 def may_fit(form: Form, probe: Probe) -> bool:
@@ -45,7 +45,7 @@ def may_fit(form: Form, probe: Probe) -> bool:
 
 def bindings(form: Form, probe: Probe) -> Iterator[Reading]:
     @functools.cache
-    def splits(keys: Sequence[Key], tensors: Tensors) -> list[dict[Key, int]]:
+    def splits(keys: Sequence[Key], tensors: LevelNames) -> list[dict[Key, int]]:
         return list(_splits(form, probe, keys, tensors))
 
     for chosen in _choices_of_outputs(form, probe):
@@ -97,7 +97,7 @@ def _per_cell(form: Form, keys: Sequence[Key], level: int) -> int:
     return grid.anchor_counts[level] if grid and _axes(form, keys) in ("BCHW", "BHWC") else 1
 
 
-def _choices_of_outputs(form: Form, probe: Probe) -> Iterator[tuple[Tensors, ...]]:
+def _choices_of_outputs(form: Form, probe: Probe) -> Iterator[tuple[LevelNames, ...]]:
     """Each way to give every output of the form one of the host's at every level."""
     extents = [
         {name: extent for name in probe.outputs if (extent := _extent(form, probe, keys, name))}
@@ -139,7 +139,7 @@ def _choices_of_outputs(form: Form, probe: Probe) -> Iterator[tuple[Tensors, ...
 
 
 def _splits(
-    form: Form, probe: Probe, keys: Sequence[Key], tensors: Tensors
+    form: Form, probe: Probe, keys: Sequence[Key], tensors: LevelNames
 ) -> Iterator[dict[Key, int]]:
     """Each way to share an output's channels among its fields."""
     extent = _extent(form, probe, keys, tensors[0])
@@ -178,7 +178,7 @@ def _splits(
 
 
 def _head(
-    form: Form, probe: Probe, chosen: Sequence[Tensors], widths: Sequence[dict[Key, int]]
+    form: Form, probe: Probe, chosen: Sequence[LevelNames], widths: Sequence[dict[Key, int]]
 ) -> Head | None:
     layout = form.layout
     width = {key: count for output in widths for key, count in output.items()}

@@ -15,7 +15,7 @@ from onnxnms.recognition.rivals import Rival
 _SHARE, _MARGIN = 0.8, 0.02
 
 
-class Trial(NamedTuple):
+class PhotoTrial(NamedTuple):
     """A head against some rivals, by one measure."""
 
     subject: str  # of the measure, for a message
@@ -68,26 +68,28 @@ def best_on_photos(readings: Sequence[Reading], photos: Photos) -> Reading | Non
     return None
 
 
-def trials(reading: Reading, photos: Photos) -> Iterator[Trial]:
+def trials(reading: Reading, photos: Photos) -> Iterator[PhotoTrial]:
     head, shots = reading.head, photos.shots(reading)
     codings, scaled = list(rivals.other_codings(head)), list(rivals.scaled_priors(head))
     if head.layout.box.is_decoded:
         cells = _cells_on_photos(reading, shots)
         if cells:
             away = agreement.from_their_cells(shots, cells)
-            yield Trial("boxes lie off their cells", away, 3, 0.5, codings)
+            yield PhotoTrial("boxes lie off their cells", away, 3, 0.5, codings)
         else:
             outside = agreement.outside_the_picture(shots)
-            yield Trial("boxes lie outside the picture", outside, 3, 0.15, codings)
+            yield PhotoTrial("boxes lie outside the picture", outside, 3, 0.15, codings)
         return
     moves_centres = head.layout.box.coding == "prior_offsets"
     others = [*codings, *rivals.reordered_priors(head), *scaled * moves_centres]
     neighbours = agreement.between_neighbours(head, shots)
     # In a crowd of tiny faces, a few neighbours may well see different ones.
-    yield Trial("the boxes of neighbouring anchors differ", neighbours, 5, _MARGIN, others, 0.4)
+    yield PhotoTrial(
+        "the boxes of neighbouring anchors differ", neighbours, 5, _MARGIN, others, 0.4
+    )
     if scaled and not moves_centres:
         cut = agreement.at_a_cut(head, shots, photos)
-        yield Trial("the boxes of objects cut by the edge miss it", cut, 2, 0.15, scaled)
+        yield PhotoTrial("the boxes of objects cut by the edge miss it", cut, 2, 0.15, scaled)
 
 
 def _cells_on_photos(reading: Reading, shots: Sequence[Shot]) -> TracedCells | None:
@@ -97,10 +99,10 @@ def _cells_on_photos(reading: Reading, shots: Sequence[Shot]) -> TracedCells | N
     return reading.cells if is_same and bool(layout.own_resize) == bool(probe.own_resize) else None
 
 
-def _error(trial: Trial, rival: Rival) -> float | None:
+def _error(trial: PhotoTrial, rival: Rival) -> float | None:
     errors = trial.measure(rival.head)
     return float(np.median(errors)) if len(errors) >= trial.fewest else None
 
 
-def _is_clearly_less(error: float, other: float, trial: Trial) -> bool:
+def _is_clearly_less(error: float, other: float, trial: PhotoTrial) -> bool:
     return error < _SHARE * other - trial.margin

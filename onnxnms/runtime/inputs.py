@@ -24,7 +24,7 @@ from onnxnms.spec.options import Options
 from onnxnms.spec.records import Array
 
 # A picture, a folder, a .npy or .npz file; or in memory a picture, an input, or inputs by name.
-Source = str | PathLike[str] | Array | Mapping[str, Array]
+InputSource = str | PathLike[str] | Array | Mapping[str, Array]
 
 MOST_ARCHIVE_BYTES = 2**32
 _ARRAY_SUFFIXES = (".npy", ".npz")
@@ -43,17 +43,17 @@ class ReadyFeeds:
     inputs: Iterator[Given]
 
 
-Sources = Source | Iterable[Source] | ReadyFeeds
+Sources = InputSource | Iterable[InputSource] | ReadyFeeds
 
 
-def list_sources(sources: Sources) -> list[tuple[str, Source]]:
+def list_sources(sources: Sources) -> list[tuple[str, InputSource]]:
     """Name each source, with folders opened. This finds a missing file before any long work."""
     assert not isinstance(sources, ReadyFeeds)
     if isinstance(sources, str | PathLike | np.ndarray | Mapping) or not isinstance(
         sources, Iterable
     ):
         sources = [sources]
-    listed: list[tuple[str, Source]] = []
+    listed: list[tuple[str, InputSource]] = []
     for index, source in enumerate(sources):
         if isinstance(source, np.ndarray | Mapping):
             listed.append((f"images[{index}]", source))
@@ -105,7 +105,7 @@ class _Feeder:
         if manifest and manifest.frame_input:
             self.image = manifest.frame_input
 
-    def feed(self, name: str, source: Source) -> Given:
+    def feed(self, name: str, source: InputSource) -> Given:
         if isinstance(source, str | PathLike):
             if Path(source).suffix.lower() not in _ARRAY_SUFFIXES:
                 return self.of_picture(name, read_picture(source))

@@ -34,7 +34,7 @@ class Branches(NamedTuple):
         return max((self.reach[node.outputs[0]] for node in self.nodes), default=0)
 
 
-class Plan(NamedTuple):
+class SparsePlan(NamedTuple):
     sparse: tuple[str, ...]  # the keys of the fields that have a branch at some level
     dense: tuple[str, ...]  # those of the others, without the gate
     levels: list[Branches]
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     saved_share: float  # of the host's multiplications, if there is no candidate or it is static
 
 
-def find_branches(host: ir.Model, head: Head, options: Options, run: Survey) -> Plan:
+def find_branches(host: ir.Model, head: Head, options: Options, run: Survey) -> SparsePlan:
     """`head` is read at its maps, which are among the host's outputs."""
     values, layout = values_by_name(host.graph), head.layout
     maps = {key: [values[name] for name in field.tensors] for key, field in layout.fields.items()}
@@ -74,7 +74,9 @@ def find_branches(host: ir.Model, head: Head, options: Options, run: Survey) -> 
         )
     sparse = tuple(key for key in maps if waiting.intersection(map(maker, maps[key])))
     dense = tuple(key for key in maps if key not in sparse)
-    return Plan(sparse, dense, levels, splits, saved / sum(map(run.multiplications, host.graph)))
+    return SparsePlan(
+        sparse, dense, levels, splits, saved / sum(map(run.multiplications, host.graph))
+    )
 
 
 def window(convolution: ir.Node, run: Survey) -> tuple[list[int], list[int]] | None:

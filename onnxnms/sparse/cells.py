@@ -20,7 +20,7 @@ class Extent(NamedTuple):
         return self.images * self.height * self.width
 
 
-class Cells:
+class NeededCells:
     """Those around the candidates. A reach of None stands for all of the level's."""
 
     def __init__(

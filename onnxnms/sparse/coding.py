@@ -21,7 +21,7 @@ from onnxnms.runtime import open_session
 from onnxnms.sparse.decoder import float_decoder
 from onnxnms.sparse.guesses import codings, places
 from onnxnms.sparse.maps import Survey, maps_before
-from onnxnms.sparse.rounded import Measured, measure
+from onnxnms.sparse.rounded import RoundedDecoding, measure
 from onnxnms.spec.layouts import Grid, Head, TensorSpec
 from onnxnms.spec.records import Array
 from onnxnms.verification.raw import RawBatch
@@ -30,7 +30,9 @@ from onnxnms.verification.raw import RawBatch
 _FLOAT32_ERROR, _FLOAT16_ERROR, _INT8_ERROR = 1e-5, 2e-3, 2e-2
 
 
-def head_at_maps(host: ir.Model, head: Head, run: Survey) -> tuple[Head, dict[str, Measured]]:
+def head_at_maps(
+    host: ir.Model, head: Head, run: Survey
+) -> tuple[Head, dict[str, RoundedDecoding]]:
     """The same head, read at its last convolutions, and the fields with rounded constants."""
     for key in ("labels", "sizes", "priors", "row_anchors", "own_resize"):
         if getattr(head.layout, key):

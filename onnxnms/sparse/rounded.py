@@ -20,7 +20,7 @@ SHIFT_AND_SIZE = np.array([[-1, 0, 1, 0], [0, -1, 0, 1], [1, 0, 1, 0], [0, 1, 0,
 Decode = Callable[[Array], Array]
 
 
-class Measured(NamedTuple):
+class RoundedDecoding(NamedTuple):
     """A box's centre and size, or a point's x and y, are `bias + gain * values`."""
 
     field: Field  # in the detector's own output
@@ -29,7 +29,7 @@ class Measured(NamedTuple):
     bins: Array | None = None  # the distance that each stands for
 
 
-def measure(key: str, maps: Head, outputs: Head, decode: Decode) -> Measured | None:
+def measure(key: str, maps: Head, outputs: Head, decode: Decode) -> RoundedDecoding | None:
     """None unless these constants explain what the exporter makes of random values."""
     layout, anchors = maps.layout, maps.anchor_count
     field, own = layout.fields[key], outputs.layout.fields[key]
@@ -40,7 +40,7 @@ def measure(key: str, maps: Head, outputs: Head, decode: Decode) -> Measured | N
     if key == "keypoints" and layout.keypoints:
         points = (anchors, -1, layout.keypoints.values_per_point)
         near, far = (decode(np.full_like(values, v)).reshape(points)[:, 0, :2] for v in (0, _FAR))
-        found = Measured(own, near, (far - near) / _FAR)
+        found = RoundedDecoding(own, near, (far - near) / _FAR)
         ours = near[:, None] + found.gain[:, None] * values.reshape(points)[..., :2]
         expected = expected.reshape(points)[..., :2]
     elif key == "box" and layout.box.dfl_bins:
@@ -52,7 +52,7 @@ def measure(key: str, maps: Head, outputs: Head, decode: Decode) -> Measured | N
     return found if np.allclose(ours, expected, 0, 1e-5 * np.abs(expected).max()) else None
 
 
-def _measure_box(own: Field, anchors: int, count: int, decode: Decode) -> Measured:
+def _measure_box(own: Field, anchors: int, count: int, decode: Decode) -> RoundedDecoding:
     def reaching(bins: Array | int) -> Array:
         """The boxes whose right and bottom sides are in these bins, and the others in the first."""
         logits = np.zeros((anchors, 4, count))
@@ -64,4 +64,6 @@ def _measure_box(own: Field, anchors: int, count: int, decode: Decode) -> Measur
     near, far, between = reaching(0), reaching(count - 1), reaching(tried)
     with np.errstate(all="ignore"):  # another coding gives NaN, and fails the check
         shares = ((between - near) / (far - near))[:, 2]
-        return Measured(own, near, far - near, np.bincount(tried, shares) / np.bincount(tried))
+        return RoundedDecoding(
+            own, near, far - near, np.bincount(tried, shares) / np.bincount(tried)
+        )

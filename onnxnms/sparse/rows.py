@@ -13,15 +13,15 @@ from onnxnms.graph.trace.dsl import FLOAT, Tensor, op
 from onnxnms.onnx_utils.flow import operand
 from onnxnms.sparse.borrow import repeat
 from onnxnms.sparse.branches import Branches, window
-from onnxnms.sparse.cells import Cells, after_zeros, as_rows
+from onnxnms.sparse.cells import NeededCells, after_zeros, as_rows
 from onnxnms.sparse.maps import Survey
 
 
-class Rows:
+class BranchRows:
     def __init__(
         self,
         branches: Branches,
-        cells: Cells,
+        cells: NeededCells,
         run: Survey,
         borrow: Callable[[ir.Value], Tensor],
         *,

@@ -30,11 +30,11 @@ from onnxnms.graph.trace.dsl import (
 )
 from onnxnms.graph.trace.portable import empty
 from onnxnms.sparse.borrow import Borrower, repeat, traced_into
-from onnxnms.sparse.branches import MOST_SHARE, Branches, Plan
-from onnxnms.sparse.cells import Cells, Extent, as_rows, numbers, slots_of, widened
+from onnxnms.sparse.branches import MOST_SHARE, Branches, SparsePlan
+from onnxnms.sparse.cells import Extent, NeededCells, as_rows, numbers, slots_of, widened
 from onnxnms.sparse.maps import Survey
-from onnxnms.sparse.rounded import SHIFT_AND_SIZE, Measured
-from onnxnms.sparse.rows import Rows
+from onnxnms.sparse.rounded import SHIFT_AND_SIZE, RoundedDecoding
+from onnxnms.sparse.rows import BranchRows
 from onnxnms.sparse.tables import THRESHOLD, channels_of, is_in_table, tables_of
 from onnxnms.spec.layouts import Field, Head, KeypointField
 from onnxnms.spec.options import Options
@@ -45,8 +45,8 @@ def add_stage(
     host: ir.Model,
     maps: Head,
     head: Head,
-    plan: Plan,
-    rounded: Mapping[str, Measured],
+    plan: SparsePlan,
+    rounded: Mapping[str, RoundedDecoding],
     options: Options,
     run: Survey,
 ) -> None:
@@ -69,14 +69,20 @@ def add_dense_tables(model: ir.Model, dense: Head, head: Head, suffix: str) -> N
 
 class _Stage:
     def __init__(
-        self, host: Borrower, maps: Head, head: Head, plan: Plan, options: Options, run: Survey
+        self,
+        host: Borrower,
+        maps: Head,
+        head: Head,
+        plan: SparsePlan,
+        options: Options,
+        run: Survey,
     ) -> None:
         self.host, self.borrow = host, functools.partial(host.value, run=run)
         self.maps, self.head, self.plan, self.options, self.run = maps, head, plan, options, run
         # For each table, a field as the maps hold it.
         self.sources = {name: maps.layout.fields[key] for name, key in tables_of(head).items()}
 
-    def trace(self, rounded: Mapping[str, Measured]) -> None:
+    def trace(self, rounded: Mapping[str, RoundedDecoding]) -> None:
         dense = dict(self._dense_tensors())
         # Choosing never reads a table, but `read_head` wants every tensor.
         unread = {name: add_input(self.host.graph, self.head.spec(name)) for name in self.sources}
@@ -166,8 +172,8 @@ class _Stage:
         near = {reach: widened(chosen, reach) for reach in (0, branches.widest)}
 
         def sparsely() -> list[Tensor]:
-            cells = Cells(near, extent, max(branches.reach.values(), default=0), self.options)
-            rows = Rows(branches, cells, self.run, self.borrow, static=static)
+            cells = NeededCells(near, extent, max(branches.reach.values(), default=0), self.options)
+            rows = BranchRows(branches, cells, self.run, self.borrow, static=static)
             return [
                 each.row() for each in (op.Gather(anchors, cells.within(0)), *map(rows.at, maps))
             ]
@@ -203,7 +209,7 @@ class _Stage:
         return operand_for
 
 
-def _decoded(rows: Tensor, field: Field, anchors: Tensor, measured: Measured) -> Tensor:
+def _decoded(rows: Tensor, field: Field, anchors: Tensor, measured: RoundedDecoding) -> Tensor:
     """A field in its map's rows [n, channels] at anchors [n], as the exporter would decode it."""
     values = rows.part(*field.channels) if field.channels else rows
     bias, gain = (op.Gather(t.astype(np.float32), anchors) for t in (measured.bias, measured.gain))

@@ -13,11 +13,11 @@ from onnxnms.onnx_utils.walk import values_by_name, weight_bytes
 from onnxnms.patching.frame import without_frame
 from onnxnms.patching.measured_sizes import fix_sizes
 from onnxnms.patching.splice import append_tail
-from onnxnms.sparse.branches import Branches, Plan, find_branches
+from onnxnms.sparse.branches import Branches, SparsePlan, find_branches
 from onnxnms.sparse.coding import head_at_maps, unsupported
 from onnxnms.sparse.maps import Survey, add_float_twins, has_quantiser, integers_behind, survey
 from onnxnms.sparse.resize import is_resized, resize
-from onnxnms.sparse.rounded import Measured
+from onnxnms.sparse.rounded import RoundedDecoding
 from onnxnms.sparse.tables import THRESHOLD, tables_of, with_own_outputs, with_tables
 from onnxnms.sparse.undo import removed_from
 from onnxnms.spec.layouts import Head
@@ -96,7 +96,9 @@ def _inlined(host: ir.Model) -> ir.Model:
     return InlinePass()(host).model if host.functions else host  # a function would hide the head
 
 
-def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured], Survey, list[str]]:
+def _cut_at_maps(
+    host: ir.Model, head: Head
+) -> tuple[Head, dict[str, RoundedDecoding], Survey, list[str]]:
     """Remove the decoding. The last result names the other outputs that went with it."""
     if head.image is None:
         raise unsupported("no input takes a picture")
@@ -113,7 +115,7 @@ def _cut_at_maps(host: ir.Model, head: Head) -> tuple[Head, dict[str, Measured],
     return maps, rounded, run, [repr(value.name) for value in others if value not in kept]
 
 
-def _left_dense(plan: Plan, options: Options, *, is_of_use: bool) -> Plan:
+def _left_dense(plan: SparsePlan, options: Options, *, is_of_use: bool) -> SparsePlan:
     """A static form that saves no time is still of use to mend scores or to change a size."""
     if not is_of_use:
         raise OnnxNmsError(
@@ -122,10 +124,10 @@ def _left_dense(plan: Plan, options: Options, *, is_of_use: bool) -> Plan:
             "detector's arithmetic, too little to pay; lower max_candidates, or drop one option"
         )
     levels = [Branches([], dict.fromkeys(level.reach, 0)) for level in plan.levels]
-    return Plan((), plan.sparse + plan.dense, levels, {}, 0)
+    return SparsePlan((), plan.sparse + plan.dense, levels, {}, 0)
 
 
-def _summary(host: ir.Model, maps: Head, plan: Plan, options: Options) -> list[str]:
+def _summary(host: ir.Model, maps: Head, plan: SparsePlan, options: Options) -> list[str]:
     def names(keys: tuple[str, ...]) -> str:
         return ", ".join(key.replace("_", " ") for key in keys)
 

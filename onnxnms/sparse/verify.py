@@ -1,7 +1,7 @@
 """Verifying a sparse head: the tail as usual, and its raw tensors against the dense branches."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from onnxnms.onnx_utils.scopes import required_inputs
 from onnxnms.onnx_utils.shapes import declared_shape
 from onnxnms.onnx_utils.walk import values_by_name
 from onnxnms.runtime import RunError, Session
+from onnxnms.runtime.contract import Feeds
 from onnxnms.runtime.feeds import make_feeds
 from onnxnms.runtime.inputs import Given, ReadyFeeds, Sources, made_up_input, read_inputs
 from onnxnms.sparse.maps import add_float_twins, has_quantiser
@@ -31,8 +32,6 @@ from onnxnms.verification.report import Report
 
 # Sums of thousands of products, taken in another order. Each is a share of a field's largest value.
 _FLOAT32_ERROR, _NARROW_ERROR = 2e-5, 1e-2
-
-Feeds = Mapping[str, Array]
 
 
 class _DifferenceError(Exception):

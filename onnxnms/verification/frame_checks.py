@@ -79,7 +79,7 @@ class FrameChecks:
         levels = 1 + 255 * 4 * FLOAT32.rounding * max(frame.shape[1:3])
         allowed = levels + 255 * 4 * self.precision.rounding
         if self.image.dtype != "uint8":
-            step = max(np.finfo(self.image.dtype).eps, 2 * self.precision.rounding)
+            step = max(float(np.finfo(self.image.dtype).eps), 2 * self.precision.rounding)
             allowed = allowed / min(steps.std) + 2 * step * np.abs(wanted)
         _require_close("the network's input", found, wanted, allowed)
 

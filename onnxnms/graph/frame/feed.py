@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxnms.graph.frame.fit import Fit, Pair
+from onnxnms.graph.frame.fit import FramePlacement, Pair
 from onnxnms.graph.trace.dsl import FLOAT, INT64, Length, Tensor, constant, op, sizes_of
 from onnxnms.graph.trace.portable import empty
 from onnxnms.graph.trace.tracing import current_scope
@@ -14,7 +14,7 @@ _LUMA = {"r": 0.299, "g": 0.587, "b": 0.114}
 
 
 def network_input(
-    frame: Tensor, fit: Fit, image: ImageInput, steps: Preprocessing, options: Options
+    frame: Tensor, fit: FramePlacement, image: ImageInput, steps: Preprocessing, options: Options
 ) -> Tensor:
     """uint8 [B, H, W, C] -> the input, in its own axes and type."""
     colours, batch = options.frame or "", frame.size(0)

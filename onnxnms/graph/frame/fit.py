@@ -14,7 +14,7 @@ MOST_FRAME_BYTES = 2**31 - 1
 Pair = Any
 
 
-class Fit(NamedTuple):
+class FramePlacement(NamedTuple):
     """A point of the input is the frame's * gain + shift."""
 
     frame: Pair
@@ -32,7 +32,7 @@ class Fit(NamedTuple):
         return as_tensor(_apply("Div", self.size.max(None), self.frame.max(None)))
 
 
-def fit_frame(frame: Tensor, input_size: tuple[int, int], steps: Preprocessing) -> Fit:
+def fit_frame(frame: Tensor, input_size: tuple[int, int], steps: Preprocessing) -> FramePlacement:
     """frame: [B, H, W, C]."""
     canvas = np.array(input_size[::-1], np.float32)
     height, width = frame.size(1), frame.size(2)
@@ -46,7 +46,7 @@ def fit_frame(frame: Tensor, input_size: tuple[int, int], steps: Preprocessing) 
         fitted = sides * room[::-1] / _apply("Gather", sides, [1, 0])
         size = _apply("Max", _apply("Round", _apply("Min", fitted, room)), np.float32(1))
     spare = size * -1 + canvas if steps.resize == "letterbox" else canvas - room
-    return Fit(sides, size, _apply("Floor", spare * 0.5), canvas)
+    return FramePlacement(sides, size, _apply("Floor", spare * 0.5), canvas)
 
 
 def _checked_shape(frame: Tensor) -> Tensor:

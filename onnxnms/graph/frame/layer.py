@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxnms.graph.frame import results
 from onnxnms.graph.frame.feed import network_input
-from onnxnms.graph.frame.fit import Fit, fit_frame
+from onnxnms.graph.frame.fit import FramePlacement, fit_frame
 from onnxnms.graph.trace.dsl import FLOAT, Length, Tensor, add_input, op, sizes_of
 from onnxnms.graph.trace.tracing import new_graph, stage
 from onnxnms.spec.layouts import TensorSpec
@@ -57,7 +57,9 @@ def _values(tensors: Mapping[str, Tensor]) -> dict[str, ir.Value]:
     return {name: tensor.value for name, tensor in tensors.items()}
 
 
-def _in_frame(given: Mapping[str, Tensor], fit: Fit, *, is_rotated: bool) -> dict[str, Tensor]:
+def _in_frame(
+    given: Mapping[str, Tensor], fit: FramePlacement, *, is_rotated: bool
+) -> dict[str, Tensor]:
     made, scores = {}, given["detection_scores"]
     for name in (name for name in OUTPUTS if name in given):
         if OUTPUTS[name].geometry == "corners":
@@ -72,7 +74,7 @@ def _in_frame(given: Mapping[str, Tensor], fit: Fit, *, is_rotated: bool) -> dic
     return made
 
 
-def _masks(given: Mapping[str, Tensor], manifest: Manifest, fit: Fit | None) -> Tensor:
+def _masks(given: Mapping[str, Tensor], manifest: Manifest, fit: FramePlacement | None) -> Tensor:
     assert manifest.frame
     assert manifest.image
     coefficients, boxes = given["detection_mask_coefficients"], given["detection_boxes"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxnms.graph.frame.fit import Fit
+from onnxnms.graph.frame.fit import FramePlacement
 from onnxnms.graph.trace.dsl import (
     END,
     FLOAT,
@@ -20,7 +20,7 @@ from onnxnms.graph.trace.dsl import (
 from onnxnms.spec.outputs import MASK_SIDE
 
 
-def corners_in_frame(boxes: Tensor, fit: Fit, *, is_rotated: bool) -> Tensor:
+def corners_in_frame(boxes: Tensor, fit: FramePlacement, *, is_rotated: bool) -> Tensor:
     """[B, K, 4]. An upright box is clipped. A rotated one keeps its shape."""
     low, high = boxes.split(2, axis=2)
     if is_rotated:
@@ -29,13 +29,13 @@ def corners_in_frame(boxes: Tensor, fit: Fit, *, is_rotated: bool) -> Tensor:
     return concat([op.Min(op.Relu(_to_frame(xy, fit)), fit.frame) for xy in (low, high)], axis=2)
 
 
-def points_in_frame(points: Tensor, fit: Fit) -> Tensor:
+def points_in_frame(points: Tensor, fit: FramePlacement) -> Tensor:
     """[B, K, P, 2 or 3]."""
     visibility = [points.part(2, END, axis=3)] if points.size(3) == 3 else []
     return concat([_to_frame(points.part(0, 2, axis=3), fit), *visibility], axis=3)
 
 
-def within_picture(boxes: Tensor, fit: Fit) -> Tensor:
+def within_picture(boxes: Tensor, fit: FramePlacement) -> Tensor:
     """The part of boxes [B, K, 4] that is left of them in the frame, in the network's pixels."""
     corners = (op.Min(op.Max(xy, fit.shift), fit.size + fit.shift) for xy in boxes.split(2, axis=2))
     return op.Concat(*corners, axis=2)
@@ -84,5 +84,5 @@ def _sampler(start: Tensor, stop: Tensor, cells: Length, pixels: Length) -> Tens
     return op.Relu(1 - op.Abs(places - numbers))
 
 
-def _to_frame(points: Tensor, fit: Fit) -> Tensor:
+def _to_frame(points: Tensor, fit: FramePlacement) -> Tensor:
     return (points - as_tensor(fit.shift)) / fit.gain

@@ -4,6 +4,6 @@ Exporters lay them out in many ways, and the graph says which. So known picks ar
 graph from its NMS (`tracer`), and each part is looked for in what comes out.
 """
 
-from onnxnms.replace.read.reading import Reading, find_reading
+from onnxnms.replace.read.reading import OutputReading, find_reading
 
-__all__ = ["Reading", "find_reading"]
+__all__ = ["OutputReading", "find_reading"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.replace.read.columns import Columns, Sample
+from onnxnms.replace.read.columns import Columns, TracedRun
 from onnxnms.spec.records import Array
 
 # How each coding's two numbers along one axis give the low and the high edge.
@@ -35,7 +35,7 @@ class BoxColumns(NamedTuple):
         return self._replace(columns=self.columns.only(*indices))
 
 
-class Fit(NamedTuple):
+class BoxFit(NamedTuple):
     """Columns whose corners lie on a line against those that the NMS saw, axis for axis."""
 
     box: BoxColumns
@@ -44,7 +44,7 @@ class Fit(NamedTuple):
     shift: Array
 
 
-def find_boxes(sample: Sample) -> Fit | None:
+def find_boxes(sample: TracedRun) -> BoxFit | None:
     """The host may scale, move, clip, round or recode the boxes on their way out."""
     # Boxes may also be moved apart by class, in a way that was not recognised.
     for labels in (None, *sample.whole_numbers()):
@@ -74,7 +74,7 @@ def x_axis(entering: Array) -> int | None:
     return x if is_grid else None
 
 
-def _possible_boxes(sample: Sample) -> Iterator[BoxColumns]:
+def _possible_boxes(sample: TracedRun) -> Iterator[BoxColumns]:
     for table, values in sample.tables.items():
         last = values.shape[1] - 4
         starts = (start for start in range(last + 1) if min(start, last - start) < _NEAR_AN_END)
@@ -83,7 +83,7 @@ def _possible_boxes(sample: Sample) -> Iterator[BoxColumns]:
             yield from (box, box.swapped())
 
 
-def _fit(box: BoxColumns, sample: Sample, labels: Columns | None) -> Fit:
+def _fit(box: BoxColumns, sample: TracedRun, labels: Columns | None) -> BoxFit:
     seen, given = sample.picks.boxes.astype(np.float64), box.corners(sample.of(box.columns))
     misfits, lines = [], []
     for axis in (0, 1):
@@ -99,4 +99,4 @@ def _fit(box: BoxColumns, sample: Sample, labels: Columns | None) -> Fit:
         errors = np.abs(terms[is_used] @ line - wanted[is_used])
         misfits.append(np.median(errors) / side if line[0] > 0 and side > 0 else np.inf)
         lines.append(line[:2])
-    return Fit(box, max(misfits), *np.transpose(lines))
+    return BoxFit(box, max(misfits), *np.transpose(lines))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.replace.read.tracer import Picks, Trace, Tracer
+from onnxnms.replace.read.tracer import PlantedPicks, Trace, Tracer
 from onnxnms.spec.records import Array
 
 _ENOUGH_ROWS = 24  # a host that gives fewer at a time is run again
@@ -41,11 +41,11 @@ class Columns(NamedTuple):
         return self._replace(indices=tuple(map(int, indices)))
 
 
-class Sample(NamedTuple):
+class TracedRun(NamedTuple):
     """The rows that are known to hold a pick, from as many runs as it takes to have enough."""
 
     scores: Columns
-    picks: Picks
+    picks: PlantedPicks
     tables: dict[Columns, Array]  # each [n, columns]
     maps: list[Columns]  # the outputs that hold a picture for each row
     trace: Trace  # the first run with a row
@@ -65,7 +65,7 @@ def first_tensor(output: Array | list[Array]) -> Array:
     return np.asarray(output[0] if isinstance(output, list) and output else output)
 
 
-def take_sample(tracer: Tracer) -> Sample | None:
+def take_sample(tracer: Tracer) -> TracedRun | None:
     """None if no output holds the scores of the picks."""
     sample = None
     for trace in itertools.islice(tracer.runs(), _ENOUGH_ROWS):
@@ -76,7 +76,7 @@ def take_sample(tracer: Tracer) -> Sample | None:
         rows, picks = _matches(sample.scores.of(trace.outputs)[:, 0], trace.picks.scores)
         pairs = zip(sample.picks, trace.picks, strict=True)
         sample = sample._replace(
-            picks=Picks(*(np.concatenate([old, new[picks]]) for old, new in pairs)),
+            picks=PlantedPicks(*(np.concatenate([old, new[picks]]) for old, new in pairs)),
             tables={
                 table: np.concatenate([old, table.of(trace.outputs)[rows]])
                 for table, old in sample.tables.items()
@@ -87,7 +87,7 @@ def take_sample(tracer: Tracer) -> Sample | None:
     return sample
 
 
-def _empty_sample(trace: Trace, tracer: Tracer) -> Sample | None:
+def _empty_sample(trace: Trace, tracer: Tracer) -> TracedRun | None:
     """Find the column of scores, and the other outputs that have its rows."""
     tensors = {name: first_tensor(trace.outputs[name]) for name in tracer.picked_outputs}
     first_scores = trace.picks.scores[trace.picks.images == 0]
@@ -113,7 +113,7 @@ def _empty_sample(trace: Trace, tracer: Tracer) -> Sample | None:
                 maps.append(table)
             else:
                 tables[table] = table.of(trace.outputs)[:0].astype(np.float64)
-    return Sample(best, Picks(*(part[:0] for part in trace.picks)), tables, maps, trace)
+    return TracedRun(best, PlantedPicks(*(part[:0] for part in trace.picks)), tables, maps, trace)
 
 
 def _long_axes(shape: tuple[int, ...]) -> int:

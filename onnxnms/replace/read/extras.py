@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxnms.replace.read.columns import Columns, Sample, first_tensor
+from onnxnms.replace.read.columns import Columns, TracedRun, first_tensor
 from onnxnms.replace.read.tracer import Tracer
 from onnxnms.spec.records import Array
 
@@ -34,7 +34,7 @@ class Masks(NamedTuple):
         return [every[row].squeeze().astype(np.float32) - self.threshold for row in rows]
 
 
-def spare_runs(sample: Sample, used: Collection[Columns]) -> Iterator[Columns]:
+def spare_runs(sample: TracedRun, used: Collection[Columns]) -> Iterator[Columns]:
     """The runs of neighbouring columns that have no other use."""
     for table, values in sample.tables.items():
         taken = {i for each in used if each.output == table.output for i in each.indices}
@@ -43,7 +43,7 @@ def spare_runs(sample: Sample, used: Collection[Columns]) -> Iterator[Columns]:
                 yield table.only(*run)
 
 
-def find_coefficients(sample: Sample, runs: list[Columns], tracer: Tracer) -> Columns | None:
+def find_coefficients(sample: TracedRun, runs: list[Columns], tracer: Tracer) -> Columns | None:
     """A run with a column for each prototype map, as Ultralytics gives them."""
     counts = {
         tensor.shape[axis]
@@ -55,7 +55,7 @@ def find_coefficients(sample: Sample, runs: list[Columns], tracer: Tracer) -> Co
 
 
 def find_keypoints(
-    sample: Sample, runs: list[Columns], corners: Array, extent: Array
+    sample: TracedRun, runs: list[Columns], corners: Array, extent: Array
 ) -> Keypoints | None:
     """A run of points that follow the boxes [n, 4], in a picture of this width and height."""
     best, least = None, np.inf
@@ -71,7 +71,7 @@ def find_keypoints(
     return best
 
 
-def find_masks(sample: Sample, tracer: Tracer) -> Masks | None:
+def find_masks(sample: TracedRun, tracer: Tracer) -> Masks | None:
     """An output with one map for each row."""
     for columns in sample.maps:
         maps = columns.rows(sample.trace.outputs)

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from onnxnms.errors import OnnxNmsError, listed, warn
 from onnxnms.replace.read import extras
-from onnxnms.replace.read.boxes import BoxColumns, Fit, find_boxes, x_axis
-from onnxnms.replace.read.columns import Columns, Sample, first_tensor, take_sample
+from onnxnms.replace.read.boxes import BoxColumns, BoxFit, find_boxes, x_axis
+from onnxnms.replace.read.columns import Columns, TracedRun, first_tensor, take_sample
 from onnxnms.replace.read.tracer import Tracer
 from onnxnms.runtime import RunError
 from onnxnms.spec.layouts import Preprocessing
@@ -22,7 +22,7 @@ _MANY_BOXES = 16  # among so many, classes repeat
 
 
 @dataclass(frozen=True)
-class Reading:
+class OutputReading:
     scores: Columns
     boxes: BoxColumns  # x first
     extent: tuple[int, int] | None  # the input's width and height in their unit, unless pixels
@@ -56,7 +56,9 @@ class _NotFoundError(Exception):
     """Says which part could not be followed."""
 
 
-def find_reading(model: ir.Model, manifest: Manifest, preprocessing: Preprocessing) -> Reading:
+def find_reading(
+    model: ir.Model, manifest: Manifest, preprocessing: Preprocessing
+) -> OutputReading:
     """`model` is a host whose NMS was replaced, and takes a picture."""
     try:
         return _reading(Tracer(model, manifest, preprocessing), manifest)
@@ -68,7 +70,7 @@ def find_reading(model: ir.Model, manifest: Manifest, preprocessing: Preprocessi
         ) from None
 
 
-def _reading(tracer: Tracer, manifest: Manifest) -> Reading:
+def _reading(tracer: Tracer, manifest: Manifest) -> OutputReading:
     sample = take_sample(tracer)
     if sample is None or not len(sample.picks.scores):
         raise _NotFoundError("no column holds the scores that leave its NMS")
@@ -85,7 +87,7 @@ def _reading(tracer: Tracer, manifest: Manifest) -> Reading:
     runs = [run for run in runs if run != coefficients]
     corners = boxes.corners(sample.of(boxes.columns))
     keypoints = extras.find_keypoints(sample, runs, corners, np.array(extent or tracer.size))
-    return Reading(
+    return OutputReading(
         scores=sample.scores,
         boxes=boxes,
         extent=extent,
@@ -101,7 +103,7 @@ def _reading(tracer: Tracer, manifest: Manifest) -> Reading:
 
 
 def _in_the_picture(
-    fit: Fit, sample: Sample, tracer: Tracer, input_axes: str
+    fit: BoxFit, sample: TracedRun, tracer: Tracer, input_axes: str
 ) -> tuple[BoxColumns, tuple[int, int] | None]:
     """NMS minds neither which axis is x nor the unit, so the anchors must show both."""
     entering = sample.trace.entering
@@ -127,7 +129,7 @@ def _in_the_picture(
     return box, (1, 1) if in_fractions else None
 
 
-def _first_image(sample: Sample) -> tuple[Columns | None, str | None]:
+def _first_image(sample: TracedRun) -> tuple[Columns | None, str | None]:
     """What tells the first image's rows, where those of a batch are joined."""
     images, outputs = sample.picks.images, sample.trace.outputs
     if not images.any():
@@ -143,7 +145,7 @@ def _first_image(sample: Sample) -> tuple[Columns | None, str | None]:
     raise _NotFoundError("the rows of a batch are joined, and nothing says whose each is")
 
 
-def _classes(sample: Sample, used: list[Columns]) -> Columns | None:
+def _classes(sample: TracedRun, used: list[Columns]) -> Columns | None:
     """In the host's own numbering, which may differ from the one that its NMS sees."""
     taken = {(each.output, index) for each in used for index in each.indices}
     beside = {each.output for each in used}
@@ -174,7 +176,7 @@ def _classes(sample: Sample, used: list[Columns]) -> Columns | None:
     return next(iter(varied + constant), None)
 
 
-def _class_count(sample: Sample, classes: Columns | None) -> int | None:
+def _class_count(sample: TracedRun, classes: Columns | None) -> int | None:
     """Known only if the host gives out the classes' own numbers, from 0."""
     if classes is None:
         return 1

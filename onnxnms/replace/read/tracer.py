@@ -29,7 +29,7 @@ _OPTIONS = Options(method="hard", iou_threshold=1, score_threshold=0.25, max_det
 _FED_SETTINGS = {"iou_threshold": 0.99, "score_threshold": 0.25, "max_detections": PICKS}
 
 
-class Picks(NamedTuple):
+class PlantedPicks(NamedTuple):
     """What is known of n picks."""
 
     scores: Array
@@ -42,7 +42,7 @@ class Trace(NamedTuple):
     """One run."""
 
     outputs: dict[str, Array]  # the host's
-    picks: Picks
+    picks: PlantedPicks
     entering: Array  # [N, 4]: the first image's boxes at the first NMS, in the host's order
     resized: list[tuple[int, int]]  # each width and height that the host gives the picture
     class_counts: set[int]  # how many scores its NMS, or else each ArgMax, chooses among
@@ -104,7 +104,7 @@ class Tracer:
             sizes = [[n for n in outputs[name][::-1].tolist() if n > 4] for name in self._resized]
             yield Trace(
                 {name: outputs[name] for name in self._output_names},
-                Picks(*map(np.concatenate, zip(*picks, strict=True))),
+                PlantedPicks(*map(np.concatenate, zip(*picks, strict=True))),
                 _entering(*seen[0])[0],
                 [(size[0], size[1]) for size in sizes if len(size) == 2],
                 {_class_axis(*each) for each in seen} - {1}
@@ -162,7 +162,7 @@ def _class_axis(site: SiteRecord, values: dict[str, Array]) -> int:
     return int(values[site.scores].shape[1]) if site.has_class_axis else 1
 
 
-def _picks(site: SiteRecord, values: dict[str, Array], first_image: int) -> Picks:
+def _picks(site: SiteRecord, values: dict[str, Array], first_image: int) -> PlantedPicks:
     boxes = _entering(site, values)
     images, classes, anchors = values[site.picks].astype(int).T
     if site.labels:
@@ -170,4 +170,4 @@ def _picks(site: SiteRecord, values: dict[str, Array], first_image: int) -> Pick
     elif _class_axis(site, values) == 1:
         classes = np.full(len(anchors), np.nan)
     own_images = images if len(boxes) > 1 else images + first_image
-    return Picks(values[site.decayed], boxes[images, anchors], classes, own_images)
+    return PlantedPicks(values[site.decayed], boxes[images, anchors], classes, own_images)
