@@ -243,3 +243,9 @@ def test_a_late_class_far_from_the_origin_keeps_its_precision(method):
     scores[:2, 79], scores[2, :2] = (0.9, 0.8), 0.7
     outputs, _ = check_plain([(boxes, scores)], method=method)
     assert real_rows(outputs, "detection_classes").tolist() == [79, 0, 1]
+
+
+def test_each_coordinate_counts_as_finite_up_to_the_limit():
+    boxes = [[-9e17, -9e17, 9e17, 9e17], [0, 0, 1, 1.1e18]]
+    _, [found] = check_plain([(boxes, [[0.5], [0.9]])])
+    assert found.anchors.tolist() == [0]

@@ -45,7 +45,7 @@ class Candidates:
             finite_scores = op.Where(are_finite(values, settings.value_limit), scores, 0.0)
             kind, is_kept = ScaledBoxes, finite_scores > settings.score_threshold
         else:
-            kind, is_kept = Boxes, op.Abs(values).sum(0) < HUGE  # a maximum could hide a NaN
+            kind, is_kept = Boxes, indicator(op.Abs(values) < HUGE).min(0) > 0  # false for NaN
         values = op.Where(is_kept, values, 0.0)
         angle = None if angle is None else values.part(5, 6, axis=0)
         boxes = kind.of(values.part(0, 4, axis=0), label, angle)
