@@ -5,10 +5,8 @@ kept candidates. Each other job has a process of its own, and prints its time an
 """
 
 import functools
-import json
 import multiprocessing
 import resource
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -36,7 +34,6 @@ TUNED_MODELS = {
     "yolov5n_320": "wild/float/yolov5n_320",
     "yolov8n": "wild/float/yolov8n",
 }
-COPIES = 10  # of the 400 photos, for the memory
 
 
 def _job(function, model, keywords):
@@ -172,21 +169,7 @@ def views():
     measure("evaluate", "yolox_nano", flip=True, scales=(1, 0.8), box_voting=0.8)
 
 
-def memory():
-    instances = json.loads(LABELS.read_bytes())
-    for key, id_key in (("images", "id"), ("annotations", "image_id")):
-        instances[key] = [
-            each | {id_key: each[id_key] * COPIES + copy}
-            for copy in range(COPIES)
-            for each in instances[key]
-        ]
-    with tempfile.TemporaryDirectory() as folder:
-        repeated = Path(folder, "instances.json")
-        repeated.write_text(json.dumps(instances))
-        measure("tune", "yolox_nano", data=repeated)
-
-
-PARTS = {part.__name__: part for part in (crowded, ordinary, defaults, views, cost, memory)}
+PARTS = {part.__name__: part for part in (crowded, ordinary, defaults, views, cost)}
 
 
 @click.command(help=__doc__)

@@ -47,7 +47,10 @@ def choose(
     hard = best_hard
     if "iou_threshold" in pinned and pinned.get("method", "hard") == "hard":
         hard = hard.replace(iou_threshold=pinned["iou_threshold"])
-    voted = _with_voting(search, [hard for _ in subsets], VOTING_GRID, pinned, progress)
+    if soft and _searches_voting(search, pinned):
+        voted = [hard.replace(box_voting=each.box_voting or ROBUST_VOTING) for each in kinds[0]]
+    else:
+        voted = _with_voting(search, [hard for _ in subsets], VOTING_GRID, pinned, progress)
     kinds += [voted] * (voted[0] != best_hard) + [[best_hard for _ in subsets]]
     if not search.thresholds:
         return kinds
@@ -76,6 +79,10 @@ def _kept_unless_beaten(
     return line[place] if lead > CLEAR_LEAD * np.std(resampled) + 1e-9 else robust
 
 
+def _searches_voting(search: Search, pinned: Mapping[str, Any]) -> bool:
+    return "box_voting" not in pinned and not search.objective.is_error
+
+
 def _with_voting(
     search: Search,
     decays: Choices,
@@ -84,7 +91,7 @@ def _with_voting(
     progress: Progress,
 ) -> Choices:
     """Voting is tried on the final decay alone, since what it adds hardly depends on that."""
-    if "box_voting" in pinned or search.objective.is_error:
+    if not _searches_voting(search, pinned):
         return [each.replace(box_voting=pinned.get("box_voting")) for each in decays]
     line = [decays[0].replace(box_voting=overlap) for overlap in grid]
     search.measure(line, progress, "box voting")
