@@ -34,6 +34,10 @@ def _setting(flag: str, kind: Any, text: str) -> Callable[[Function], Function]:
     return click.option(flag, type=kind, help=f"{text}  [default: {default or 'off'}]")
 
 
+def none_if_empty(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> Any:
+    return values or None
+
+
 def _split_classes(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> Any:
     names = [name.strip() for listed in lists for name in listed.split(",")]
     return tuple(filter(None, names)) if lists else None

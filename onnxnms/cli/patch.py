@@ -34,6 +34,7 @@ from onnxnms.errors import OnnxNmsError
     "--nms-node",
     metavar="NAME",
     multiple=True,
+    callback=options.none_if_empty,
     help="Replace this NMS node; repeat for several.  [default: the final ones]",
 )
 @click.option(

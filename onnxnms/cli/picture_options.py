@@ -65,7 +65,13 @@ detector_options = options.together(
         help="The longer side of the smallest tiles, in pixels.  [default: the model's input]",
     ),
     options.switch("--replace-nms", "Replace the hard NMS that the model holds, in memory."),
-    click.option("--nms-node", metavar="NAME", multiple=True, help="The NMS node to replace."),
+    click.option(
+        "--nms-node",
+        metavar="NAME",
+        multiple=True,
+        callback=options.none_if_empty,
+        help="The NMS node to replace.",
+    ),
 )
 
 
@@ -79,9 +85,7 @@ def as_keywords(flags: dict[str, Any]) -> dict[str, Any]:
 
 def with_preprocessing(flags: dict[str, Any]) -> dict[str, Any]:
     """Gather the preprocessing's flags under its one keyword."""
-    keywords: dict[str, Any] = {
-        name: None if value == () else value for name, value in flags.items()
-    }
+    keywords = dict(flags)
     steps = {name: keywords.pop(name) for name in _STEPS}
     for name in ("mean", "std"):
         if steps[name] is not None and len(steps[name]) == 1:

@@ -117,7 +117,7 @@ def test_weights_above_two_gigabytes_cannot_go_into_one_piece(external_file, lay
 
 def test_a_failed_verification_writes_nothing(toy_file, layout, run_cli, monkeypatch):
     failed = Report(faults=("row 3 has the wrong class",))
-    monkeypatch.setattr("onnxnms.workflows.patch.verify_model", lambda *_, **__: failed)
+    monkeypatch.setattr("onnxnms.workflows.kinds.verify_model", lambda *_, **__: failed)
     output = toy_file.with_name("out.onnx")
     output.write_bytes(b"an earlier result")
     before = contents(toy_file.parent)

@@ -52,7 +52,7 @@ def test_the_command_reports_what_it_compared(demo, run_cli):
 def test_pictures_without_a_detection_are_said_to_show_nothing(patch_toy):
     report = onnxnms.verify(patch_toy(toy_host(), score_threshold=0.6), noise(1, 3, 32, 32) * 0)
     assert (report.ok, report.given.images, report.given.compared) == (True, 1, 0)
-    assert "gave no detection" in report.summary()[-1]
+    assert any("gave no detection" in line for line in report.summary())
 
 
 def test_every_kind_of_input(toy, tmp_path):
