@@ -11,6 +11,22 @@ from tests.hosts import DEMO, toy_host, write_toy_layout
 # These runtimes report usage unless told not to, and some tests import them directly.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+# For the workers, which start later. Threads that spin while idle slow the other workers down.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _onnxruntime_never_spins():
+    import onnxruntime
+
+    class Settings(onnxruntime.SessionOptions):
+        def __init__(self):
+            super().__init__()
+            self.add_session_config_entry("session.intra_op.allow_spinning", "0")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(onnxruntime, "SessionOptions", Settings)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -38,5 +38,7 @@ for (let repeat = 0; repeat < job.repeats; repeat++) {
     }
   }
 }
-const megabytes = process.resourceUsage().maxRSS / 1024 - memory / 2 ** 20;
+// Not maxRSS, which starts from the peak of the process that started this one.
+const peak = readFileSync("/proc/self/status", "utf8").match(/VmHWM:\s*(\d+)/)[1];
+const megabytes = peak / 1024 - memory / 2 ** 20;
 console.log(JSON.stringify({ ms, found, load_ms, megabytes }));
