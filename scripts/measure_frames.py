@@ -20,7 +20,13 @@ MODELS = """wild/float/yolov8n wild/float/yolo11n_pose wild/float/yolov8n_seg_32
     wild/float/yolov5n_320 models/yolox_nano models/nanodet_m_416 models/picodet_s_416
     models/scrfd_500m_kps models/yunet_n_dynamic models/ultraface_rfb_320
     models/ultraface_rfb_320_undecoded models/yolov8_lite_t_face wild/real/retinaface_640
-    wild/real/faceboxes wild/real/blazeface_front wild/real/mediapipe_palm wild/real/yolov5_plate"""
+    wild/real/faceboxes wild/real/blazeface_front wild/real/mediapipe_palm wild/real/yolov5_plate
+    wild/real/yolov5n_face_maps wild/real/centerface wild/real/yunet_2021 wild/real/yolo_fastest_v2
+    wild/real/retinaface_plate"""
+LAYOUTS = Path(__file__).resolve().parents[1] / "models" / "layouts"
+FLAGS = {path.stem: {"layout": path} for path in LAYOUTS.glob("*.toml")} | {
+    "yolov5n_face_maps": {"anchors": "4,5,8,10,13,16; 23,29,43,55,73,105; 146,217,231,300,335,433"}
+}
 
 
 def by_opencv(frame, manifest, shape):
@@ -35,10 +41,11 @@ def by_opencv(frame, manifest, shape):
 
 
 def agreement(path, photos):
-    model = read_model(onnxnms.patch(path, frame="bgr"))
+    flags = FLAGS.get(path.stem, {})
+    model = read_model(onnxnms.patch(path, frame="bgr", **flags))
     manifest = Manifest.from_metadata(model.metadata_props)
     image, steps = manifest.image, manifest.preprocessing
-    session, detector = open_session(model, expose=[image.name]), onnxnms.Detector(path)
+    session, detector = open_session(model, expose=[image.name]), onnxnms.Detector(path, **flags)
     levels, matched, total = 0, 0, 0
     for frame in (cv2.resize(cv2.imread(str(p)), size) for p in photos for size in FRAME_SIZES):
         outputs, wanted = session({"frame": frame[None]}), detector(frame[..., ::-1].copy())
@@ -49,7 +56,7 @@ def agreement(path, photos):
         matches &= wanted.classes[:, None] == outputs["detection_classes"][0]
         matches &= np.abs(wanted.scores[:, None] - outputs["detection_scores"][0]) <= 0.05
         matched, total = matched + matches.any(axis=1).sum(), total + len(wanted)
-    return f"| {path.stem} | {levels:.2f} | {matched} of {total} | {matched / max(total, 1):.1%} |"
+    return f"{path.stem}: within {levels:.2f} grey levels; {matched} of {total} detections match"
 
 
 def mask_overlaps(path, photos):

@@ -128,10 +128,10 @@ class _Comparison:
 
     def notes(self) -> Iterator[str]:
         if self.on_borders:
-            yield (
-                f"the sparse branches equal the dense ones at {self.in_pictures} candidate anchors "
-                "of the pictures, and on the borders and corners of every level"
-            )
+            where = "on the borders and corners of every level"
+            if self.in_pictures:
+                where = f"at {self.in_pictures} candidate anchors of the pictures, and {where}"
+            yield f"the sparse branches equal the dense ones {where}"
         if self.original:
             yield "the dense head's maps equal the original's, bit for bit"
 
