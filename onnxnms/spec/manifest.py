@@ -135,6 +135,13 @@ class Manifest(Record):
         return self.replace(format_version=2 if self.needs_format_2 else 1).model_dump_json()
 
     @property
+    def host_layout(self) -> Layout | None:
+        """The layout of the unpatched detector's outputs, under their names there."""
+        if self.sparse:
+            return self.sparse.layout
+        return self.layout and self.layout.with_tensors_renamed(self.host.renamed)
+
+    @property
     def frame_input(self) -> ImageInput | None:
         if not (self.options.frame and self.image):
             return None

@@ -92,11 +92,10 @@ def _as_refused(found: Inspection, host: ir.Model, error: OnnxNmsError, name: st
 
 
 def with_layout_written(found: Inspection, name: str, path: PathLike) -> Inspection:
-    if not (layout := found.layout or found.draft):
+    layout = found.manifest.host_layout if found.manifest else found.layout or found.draft
+    if not layout:
         reason = found.refusal or "the model's own NMS was replaced, which takes none"
         raise OnnxNmsError(f"there is no layout to write: {reason}")
-    if found.manifest:
-        layout = layout.with_tensors_renamed(found.manifest.host.renamed)
     text = (_DRAFT_HEADER if found.draft else "") + layout_to_toml(layout)
     if not Path(path).exists():
         with replacing(path) as temporary:

@@ -114,8 +114,7 @@ def _recognised(
         reads_maps=request.options.sparse_head,
     )
     if earlier and earlier.layout and request.layout is None and request.anchors is None:
-        own = earlier.layout.with_tensors_renamed(earlier.host.renamed)
-        found = find(layout=earlier.sparse.layout if earlier.sparse else own)
+        found = find(layout=earlier.host_layout)
         note = "the layout is that of the earlier patch, whose tail is replaced"
         return Recognition(found.head, (*found.evidence[: 2 if images else 1], note))
     return find(layout=request.layout, anchors=request.anchors)

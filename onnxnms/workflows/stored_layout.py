@@ -25,11 +25,10 @@ def check_stored_layout(
         host = original.clone()
     else:
         return ()
-    own = manifest.layout.with_tensors_renamed(manifest.host.renamed)
     try:
         found = recognise(
             host,
-            layout=manifest.sparse.layout if manifest.sparse else own,
+            layout=manifest.host_layout,
             images=images,
             preprocessing=dict(manifest.preprocessing or {}),
             reads_maps=manifest.sparse is not None,

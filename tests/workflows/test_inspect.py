@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 
 import onnx
 import pytest
@@ -176,3 +177,10 @@ def test_a_file_that_the_model_contradicts_draws_a_warning(tmp_path):
     path = saved(tmp_path / "layout.toml", EXAMPLE.replace('activation = "sigmoid"', ""))
     with pytest.warns(OnnxNmsWarning, match="may be wrong.*unlike probabilities"):
         onnxnms.inspect(hosts.distance_maps(), layout=path)
+
+
+def test_the_layout_written_for_a_sparse_file_is_its_detectors(tmp_path):
+    sparse, plain = tmp_path / "sparse.toml", tmp_path / "plain.toml"
+    onnxnms.inspect(onnxnms.patch(DEMO, sparse_head=True), write_layout=sparse)
+    onnxnms.inspect(DEMO, write_layout=plain)
+    assert tomllib.loads(sparse.read_text()) == tomllib.loads(plain.read_text())
