@@ -11,7 +11,7 @@ from onnxnms.evaluation.labels import Sample
 from onnxnms.evaluation.matching import Judged, by_coco_rule
 from onnxnms.evaluation.photos import Guesses
 from onnxnms.evaluation.scoring import Result
-from onnxnms.inference.comparison import Comparison
+from onnxnms.inference.comparison import unmatched
 from onnxnms.inference.detections import Detections
 from onnxnms.inference.drawing import draw
 from onnxnms.runtime.pictures import read_picture
@@ -72,7 +72,7 @@ def _example(
     ]
     for title, judged, own, other in zip(titles, sides, found, found[::-1], strict=True):
         drawing = draw(picture, own)
-        for box in own.boxes[Comparison(other, own, "", "").saved]:
+        for box in own.boxes[unmatched(own, other)]:
             ImageDraw.Draw(drawing).rectangle(box.tolist(), outline="yellow", width=3)
         counts = f"{judged.hits[:, 0].sum()} of {np.count_nonzero(~sample.labels.ignored)} found"
         panels.append((f"{title}: {counts}, {_false(judged)} false", drawing))

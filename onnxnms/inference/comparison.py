@@ -21,11 +21,15 @@ class Comparison(NamedTuple):
     @property
     def saved(self) -> Array:
         """For each soft detection, whether hard NMS has nothing in its place."""
-        saved = np.ones(len(self.soft), bool)
-        soft_boxes = self.soft.upright_boxes
-        for box, class_index in zip(self.hard.upright_boxes, self.hard.classes, strict=True):
-            free = np.flatnonzero(saved & (self.soft.classes == class_index))
-            overlaps = np.where((soft_boxes[free] == box).all(1), 1, overlap(box, soft_boxes[free]))
-            if overlaps.max(initial=0) > SAME_OBJECT_IOU:
-                saved[free[overlaps.argmax()]] = False
-        return saved
+        return unmatched(self.soft, self.hard)
+
+
+def unmatched(found: Detections, others: Detections) -> Array:
+    """For each of `found`, whether `others` has nothing in its place."""
+    is_free, boxes = np.ones(len(found), bool), found.upright_boxes
+    for box, class_index in zip(others.upright_boxes, others.classes, strict=True):
+        free = np.flatnonzero(is_free & (found.classes == class_index))
+        overlaps = np.where((boxes[free] == box).all(1), 1, overlap(box, boxes[free]))
+        if overlaps.max(initial=0) > SAME_OBJECT_IOU:
+            is_free[free[overlaps.argmax()]] = False
+    return is_free

@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnxnms.errors import OnnxNmsError, listed, notify
 from onnxnms.onnx_utils.edit import keep_only
 from onnxnms.onnx_utils.flow import ancestors, maker
+from onnxnms.onnx_utils.scopes import inline_functions
 from onnxnms.onnx_utils.shapes import new_value
 from onnxnms.onnx_utils.walk import values_by_name, weight_bytes
 from onnxnms.patching.frame import without_frame
@@ -93,7 +93,9 @@ def advice(patched: ir.Model) -> list[str]:
 
 
 def _inlined(host: ir.Model) -> ir.Model:
-    return InlinePass()(host).model if host.functions else host  # a function would hide the head
+    if host.functions:  # a function would hide the head
+        inline_functions(host)
+    return host
 
 
 def _cut_at_maps(
